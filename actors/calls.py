@@ -1,0 +1,192 @@
+"""The worker's half of the call protocol: claim a call, do it, and store its one outcome.
+
+Every append is conditional on the lane's last sequence. So of two workers with the same order one claims
+it, and a worker that was superseded or cancelled cannot store anything.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from secrets import token_hex
+from time import monotonic
+
+import msgspec
+from nats.aio.msg import Msg
+
+from headrace import subjects
+from headrace.actors.driver import Delivery
+from headrace.actors.live import LiveText
+from headrace.actors.site import Site
+from headrace.errors import HeadraceError, NewerFormatError, UnavailableError
+from headrace.messages.entries import Call, Entry, Failed, Faulted, Outcome, Started, Unknown
+from headrace.messages.live import Stop
+
+log = logging.getLogger("headrace")
+
+_WATCH_SECS = 0.5
+_LOOK_SECS = 3
+"""How often a long call looks at its lane, in case it missed the message that it was closed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One call, as its worker gets it."""
+
+    run: str
+    order: Call
+    live: LiveText
+
+
+Perform = Callable[[Job], Awaitable[Outcome]]
+"""Does the call. It is cancelled when the call is closed, and must then stop what it started."""
+
+
+@dataclass(slots=True)
+class _Attempt:
+    entry: Entry
+    order: Call
+    lane: str
+    tail: int
+    """The lane's last sequence for as long as this attempt is the one that counts."""
+    looked_at: float
+    scope: asyncio.Timeout | None = None
+    stopped: bool = False
+
+    def stop(self) -> None:
+        if self.scope and not self.stopped:
+            self.scope.reschedule(0)
+        self.stopped = True
+
+
+class Worker:
+    def __init__(self, site: Site, role: subjects.Role, perform: Perform, home: str | None) -> None:
+        self._site = site
+        self._journal = site.deployment.journal
+        self._role = role
+        self._pool = site.options.pools.of(role)
+        self._perform = perform
+        self._home = home
+        self._attempts: dict[tuple[str, str], _Attempt] = {}
+
+    async def take(self, target: str, *, window: int, idle_secs: float = 0) -> None:
+        """Serve the pool's orders for `target`, which may be `*`."""
+        name = "~".join((self._role, self._pool, target)).removesuffix("~*")
+        lanes = subjects.order_lane(self._role, self._pool, target)
+        await self._site.consume(name, lanes, self._handle, self._give_up, window=window, idle_secs=idle_secs)
+
+    async def _handle(self, delivery: Delivery) -> None:
+        entry = await self._journal.decode(delivery.stored)
+        order = entry.body
+        if not isinstance(order, Call):
+            raise HeadraceError(f"Expected a call on {entry.lane}, and got {type(order).__name__}.")
+        lane = subjects.call_lane(self._role, self._pool, order.lane)
+        attempt = self._attempts[entry.run, order.call] = _Attempt(entry, order, lane, order.after, monotonic())
+        try:
+            fresh = self._site.runs.just_ordered(entry.run, order.call) and delivery.first
+            if order.replay_safe:
+                if fresh or await self._is_open(attempt):
+                    await self._do(attempt)
+            elif await self._claim(attempt):
+                await self._do(attempt)
+        finally:
+            self._attempts.pop((entry.run, order.call), None)
+
+    async def _claim(self, attempt: _Attempt) -> bool:
+        claim = Started(attempt.order.call, token_hex(6), self._home)
+        last = await self._append(attempt, claim)
+        while last is None:
+            last = await self._journal.last(attempt.entry.run, attempt.lane)
+            if last is None or last.seq == attempt.tail:
+                last = await self._append(attempt, claim)  # The write in the way came to nothing.
+        if not isinstance(last.body, Started) or last.body.call != claim.call:
+            return False
+        attempt.tail = last.seq
+        if last.body.nonce != claim.nonce:
+            await self._commit(attempt, Unknown(claim.call))
+        return last.body.nonce == claim.nonce
+
+    async def _do(self, attempt: _Attempt) -> None:
+        order, deployment = attempt.order, self._site.deployment
+        outcome: Outcome | None = None
+        live = LiveText(deployment.bus, deployment.names, attempt.entry.run, order.call)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as attempt.scope:
+                    if not attempt.stopped:
+                        outcome = await self._outcome(Job(attempt.entry.run, order, live))
+        finally:
+            attempt.scope = None
+            await live.close()
+        if outcome is None and order.replay_safe:
+            if await self._is_open(attempt):
+                raise UnavailableError(f"Call {order.call} was stopped while the server was out of reach.")
+        else:
+            await self._commit(attempt, outcome or Unknown(order.call))
+
+    async def _outcome(self, job: Job) -> Outcome:
+        try:
+            return await self._perform(job)
+        except (NewerFormatError, UnavailableError):
+            raise
+        except Exception as error:
+            log.error("Call %s of run %s failed", job.order.call, job.run, exc_info=error)
+            return Failed(job.order.call, "internal_error", f"The {self._role} actor failed: {error!r}")
+
+    async def _commit(self, attempt: _Attempt, outcome: Outcome) -> None:
+        while not await self._append(attempt, outcome) and await self._is_open(attempt):
+            pass
+
+    async def _append(self, attempt: _Attempt, fact: Started | Outcome) -> Entry | None:
+        entry = attempt.entry
+        return await self._journal.append(
+            entry.run, attempt.lane, fact, prev=attempt.tail, cause=entry.seq, trace=entry.trace
+        )
+
+    async def _is_open(self, attempt: _Attempt) -> bool:
+        return await self._journal.tail(attempt.entry.run, attempt.lane) == attempt.tail
+
+    async def _give_up(self, delivery: Delivery, error: Exception) -> None:
+        run, _ = self._site.deployment.names.run_and_lane(delivery.stored.subject)
+        fault = Faulted(delivery.stored.seq, f"The {self._role} actor could not take an order: {error}")
+        await self._journal.push(run, subjects.fault_lane(self._role, self._pool), fault)
+
+    async def _on_stop(self, message: Msg) -> None:
+        with suppress(msgspec.DecodeError):
+            stop = msgspec.json.decode(message.data, type=Stop)
+            if attempt := self._attempts.get((stop.run, stop.call)):
+                attempt.stop()
+
+    async def _look(self, attempt: _Attempt) -> None:
+        try:
+            async with asyncio.timeout(_LOOK_SECS):
+                if not await self._is_open(attempt):
+                    attempt.stop()
+            attempt.looked_at = monotonic()
+        except (TimeoutError, HeadraceError):
+            if monotonic() - attempt.looked_at > self._site.options.cut_off_secs:
+                attempt.stop()
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_SECS)
+            due = monotonic() - _LOOK_SECS
+            running = [attempt for attempt in self._attempts.values() if attempt.scope and attempt.looked_at < due]
+            await asyncio.gather(*map(self._look, running))
+
+
+@asynccontextmanager
+async def open_worker(
+    site: Site, role: subjects.Role, perform: Perform, *, home: str | None = None
+) -> AsyncIterator[Worker]:
+    """`home` goes into each claim, so that the run's later calls come to the same place."""
+    worker = Worker(site, role, perform, home)
+    bus = site.deployment.bus
+    stops = await bus.connection.subscribe(site.deployment.names.stop(role, worker._pool), cb=worker._on_stop)
+    watcher = asyncio.create_task(worker._watch())
+    try:
+        yield worker
+    finally:
+        watcher.cancel()
+        await bus.unsubscribe(stops)

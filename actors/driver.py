@@ -1,0 +1,264 @@
+"""The one driver under every actor: pull, keep the lease alive, handle, acknowledge."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from time import monotonic
+
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from headrace.bus.jetstream import Bus, Stored, delivered, status
+from headrace.errors import HeadraceError, NewerFormatError, SetupError, UnavailableError
+
+log = logging.getLogger("headrace")
+
+MAX_ATTEMPTS = 4
+_RETRY_SECS = 0.1
+_NEWER_FORMAT_SECS = 5
+_PULL_SECS = 2
+"""Short, because the server goes on delivering to a frozen process for as long as its pull stands."""
+_PULL_OVERLAP_SECS = 0.5
+_TICK_SECS = 0.25
+_LAST_WORDS_SECS = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """A wake-up. It may come twice, late or out of order."""
+
+    stored: Stored
+    first: bool
+    """As far as the server remembers, which after a crash is not far."""
+    streak: object
+    """Deliveries with the same streak came one after the other, and no other process got any between."""
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """A durable consumer, and what to do with its messages."""
+
+    stream: str
+    name: str
+    subject: str
+    handle: Callable[[Delivery], Awaitable[None]]
+    give_up: Callable[[Delivery, Exception], Awaitable[None]]
+    """Makes the failure visible, after `handle` has raised again and again."""
+    window: int
+    """How many of its messages this process holds at once."""
+    idle_secs: float = 0
+    """If set, the server removes the consumer when nobody has pulled for so long."""
+
+
+class Driver:
+    def __init__(self, bus: Bus, lease_secs: float) -> None:
+        self._bus = bus
+        self._lease_secs = lease_secs
+        self._feeds: list[_Feed] = []
+        self._ticker: asyncio.Task[None] | None = None
+
+    async def consume(self, queues: list[Queue]) -> None:
+        """Create or correct each consumer. Messages flow from `start` on."""
+        feeds = [_Feed(self._bus, queue, self._lease_secs) for queue in queues]
+        await asyncio.gather(*(feed.open() for feed in feeds))
+        self._feeds += feeds
+        if self._ticker:
+            await self._pull()
+
+    async def start(self) -> None:
+        self._ticker = asyncio.create_task(self._tick())
+        await self._pull()
+
+    async def watch(self) -> None:
+        """Raise when the driver can no longer consume. It never returns."""
+        assert self._ticker
+        await asyncio.shield(self._ticker)
+
+    async def drain(self, secs: float) -> None:
+        """Take no more work, give what is held `secs` to end, and hand the rest back."""
+        try:
+            for feed in self._feeds:
+                await feed.stop()
+            if (tasks := self._tasks()) and not self._bus.connection.is_closed:
+                await asyncio.wait(tasks, timeout=secs)
+        finally:
+            for _ in range(2):
+                if tasks := self._tasks():
+                    for task in tasks:
+                        task.cancel()
+                    await asyncio.wait(tasks, timeout=_LAST_WORDS_SECS)
+            if self._ticker:
+                self._ticker.cancel()
+                await asyncio.gather(self._ticker, return_exceptions=True)
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [task for feed in self._feeds for task in feed.tasks]
+
+    async def _pull(self) -> None:
+        for feed in self._feeds:
+            await feed.pull()
+
+    async def _tick(self) -> None:
+        while not self._bus.connection.is_closed:
+            await asyncio.sleep(min(_TICK_SECS, self._lease_secs / 4))
+            for feed in self._feeds:
+                await feed.tick()
+        raise UnavailableError("The connection to the NATS server was closed, so the actors have stopped.")
+
+
+@dataclass(slots=True)
+class _Held:
+    ack_subject: str
+    renewed_at: float
+
+
+@dataclass(slots=True)
+class _Pull:
+    messages: int
+    until: float
+
+
+class _Feed:
+    """One process's share of one consumer."""
+
+    def __init__(self, bus: Bus, queue: Queue, lease_secs: float) -> None:
+        self.tasks: set[asyncio.Task[None]] = set()
+        self._bus = bus
+        self._queue = queue
+        self._lease_secs = lease_secs
+        self._inbox = bus.connection.new_inbox()
+        self._subscription: Subscription | None = None
+        self._held: dict[int, _Held] = {}
+        self._pulls: deque[_Pull] = deque()
+        self._reconnects = bus.reconnects
+        self._in_doubt = False
+        self._repair: asyncio.Task[None] | None = None
+        self._streak = object()
+        self._last = (0, 0, 0)
+
+    async def open(self) -> None:
+        await self._declare()
+        self._subscription = await self._bus.connection.subscribe(self._inbox, cb=self._receive)
+
+    async def stop(self) -> None:
+        subscription, self._subscription = self._subscription, None
+        if self._repair:
+            self._repair.cancel()
+        if subscription:
+            await self._bus.unsubscribe(subscription)
+
+    async def pull(self) -> None:
+        """Keep a request standing at the server, so that a new message needs no round trip."""
+        now = monotonic()
+        while self._pulls and self._pulls[0].until <= now:
+            self._pulls.popleft()
+        asked = sum(pull.messages for pull in self._pulls)
+        room = self._queue.window - len(self._held) - asked
+        if room > asked and self._subscription and self._bus.connection.is_connected:
+            self._pulls.append(_Pull(room, now + _PULL_SECS - _PULL_OVERLAP_SECS))
+            request = b'{"batch":%d,"expires":%d}' % (room, _PULL_SECS * 10**9)
+            queue = self._queue
+            await self._bus.send(f"$JS.API.CONSUMER.MSG.NEXT.{queue.stream}.{queue.name}", request, self._inbox)
+
+    async def tick(self) -> None:
+        now = monotonic()
+        for held in list(self._held.values()):
+            if now - held.renewed_at >= self._lease_secs / 4:
+                held.renewed_at = now
+                await self._bus.send(held.ack_subject, b"+WPI")
+        if self._reconnects != self._bus.reconnects:
+            self._reconnects, self._in_doubt = self._bus.reconnects, True
+        if self._in_doubt and self._subscription and (self._repair is None or self._repair.done()):
+            self._in_doubt = False
+            self._repair = asyncio.create_task(self._recover())
+        await self.pull()
+
+    async def _declare(self) -> None:
+        queue = self._queue
+        config = {
+            "durable_name": queue.name,
+            "filter_subject": queue.subject,
+            "ack_policy": "explicit",
+            "ack_wait": int(self._lease_secs * 1e9),
+            "max_ack_pending": -1,
+            "max_deliver": -1,
+            "max_waiting": 4096,
+            "inactive_threshold": int(queue.idle_secs * 1e9),
+        }
+        request = {"stream_name": queue.stream, "config": config}
+        found = (await self._bus.api(f"CONSUMER.CREATE.{queue.stream}.{queue.name}.{queue.subject}", request))["config"]
+        for setting in ("filter_subject", "ack_wait", "max_deliver"):
+            if found.get(setting) != config[setting]:
+                raise SetupError(
+                    f"The consumer {queue.name} on {queue.stream} has {setting} = {found.get(setting)}, and "
+                    f"needs {config[setting]}. Delete the consumer: Headrace makes it again."
+                )
+
+    async def _recover(self) -> None:
+        """The server restarted or the consumer went away, and the standing pulls with it."""
+        try:
+            await self._declare()
+        except HeadraceError as error:
+            log.error("Cannot consume from %s: %s", self._queue.stream, error)
+            return
+        self._pulls.clear()
+        await self.pull()
+
+    async def _receive(self, message: Msg) -> None:
+        if code := status(message):
+            self._in_doubt |= code != "408"
+            return
+        if self._pulls:
+            self._pulls[0].messages -= 1
+            if not self._pulls[0].messages:
+                self._pulls.popleft()
+
+        stored, deliveries, consumer_seq, _ = delivered(message)
+        reconnects, last_consumer_seq, last_seq = self._last
+        now = (self._bus.reconnects, consumer_seq, stored.seq)
+        if deliveries > 1 or now[:2] != (reconnects, last_consumer_seq + 1) or stored.seq <= last_seq:
+            self._streak = object()
+        self._last = now if deliveries == 1 else (0, -1, 0)
+
+        if held := self._held.get(stored.seq):
+            held.ack_subject = message.reply
+            self._streak = object()
+            return
+        self._held[stored.seq] = _Held(message.reply, monotonic())
+        task = asyncio.create_task(self._work(Delivery(stored, deliveries == 1, self._streak), deliveries))
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    async def _work(self, delivery: Delivery, deliveries: int) -> None:
+        answer = b"-NAK"
+        try:
+            answer = await self._answer(delivery, deliveries)
+        finally:
+            await self._bus.send(self._held.pop(delivery.stored.seq).ack_subject, answer)
+        await self.pull()
+
+    async def _answer(self, delivery: Delivery, deliveries: int) -> bytes:
+        where = f"{delivery.stored.subject} #{delivery.stored.seq}"
+        try:
+            try:
+                await self._queue.handle(delivery)
+            except (NewerFormatError, UnavailableError):
+                raise
+            except Exception as error:
+                if deliveries < MAX_ATTEMPTS:
+                    raise
+                log.error("Giving up on %s: %s", where, error, exc_info=not isinstance(error, HeadraceError))
+                await self._queue.give_up(delivery, error)
+        except NewerFormatError as error:
+            log.warning("Leaving %s to a newer actor. %s", where, error)
+            return _later(_NEWER_FORMAT_SECS)
+        except Exception as error:
+            log.warning("Will try %s again: %s: %s", where, type(error).__name__, error)
+            return _later(_RETRY_SECS * 2 ** min(deliveries, 8))
+        return b"+ACK"
+
+
+def _later(secs: float) -> bytes:
+    return b'-NAK {"delay":%d}' % (secs * 1e9)

@@ -1,0 +1,139 @@
+"""Intake: moves each message on the tasks subject into a run's journal, or fails it with the cause."""
+
+from codecs import BOM_UTF8
+from contextlib import nullcontext, suppress
+from typing import Any
+
+import msgspec
+
+from headrace import ids, subjects
+from headrace.actors.driver import Delivery, Queue
+from headrace.actors.locks import KeyedLock
+from headrace.bus.jetstream import Stored
+from headrace.errors import DamagedError, UsageError
+from headrace.messages.base import FORMAT, encode
+from headrace.messages.entries import Rejected, Submitted
+from headrace.messages.index import Marker
+from headrace.messages.revision import Plan
+from headrace.messages.wire import MAX_METADATA_BYTES, ForeignId, Task, checked_task
+from headrace.store.deployment import Deployment
+
+_WINDOW = 256
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_decode_task = msgspec.json.Decoder(Task).decode
+
+
+class _RefusalError(Exception):
+    def __init__(self, reason: str, error: str) -> None:
+        super().__init__(error)
+        self.reason = reason
+
+
+def queue(deployment: Deployment) -> Queue:
+    intake = _Intake(deployment)
+    return Queue(deployment.names.task_stream, "intake", deployment.names.tasks, intake.handle, intake.give_up, _WINDOW)
+
+
+async def admit(deployment: Deployment, task: Task, run: str, plan: Plan, origin: int = 0) -> None:
+    """Add a task to a run, unless its id has started work before."""
+    marker = await deployment.index.mark(task.task_id, Marker(FORMAT, run, origin, plan.revision))
+    # Only the publication that set the marker appends. It stays in the tasks stream until it has done so.
+    if marker.origin == origin:
+        fact = Submitted(task.task_id, task.text, plan, task.metadata or {}, task.context)
+        await deployment.journal.push(marker.run, subjects.INBOX_LANE, fact)
+
+
+class _Intake:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._lock = KeyedLock()
+
+    async def handle(self, delivery: Delivery) -> None:
+        try:
+            task = _parse(delivery.stored.data)
+            conversation = task.run_id or task.address
+            async with self._lock(conversation) if conversation else nullcontext():
+                await self._accept(await self._with_text(task), delivery.stored.seq)
+        except _RefusalError as refusal:
+            await self._reject(delivery.stored, refusal.reason, str(refusal))
+
+    async def give_up(self, delivery: Delivery, error: Exception) -> None:
+        await self._reject(delivery.stored, "internal_error", f"The task could not be taken in: {error}")
+
+    async def _accept(self, task: Task, origin: int) -> None:
+        index = self._deployment.index
+        named = await self._agent_of_run(task) if task.run_id else task.agent
+        agents = await index.agents()
+        agent = _choose(named, agents)
+        run = task.run_id or ids.new_run_id(task.task_id)
+        if task.address:
+            seen = await index.marker(task.task_id)
+            run = seen.run if seen and seen.revision else await index.bind(agent, task.address, run)
+        await admit(self._deployment, task, run, (await index.revision(agents[agent])).plan(agents[agent]), origin)
+
+    async def _with_text(self, task: Task) -> Task:
+        if not task.text_blob:
+            return task
+        try:
+            text = (await self._deployment.blobs.get(subjects.BODIES, task.text_blob)).decode()
+            return checked_task(msgspec.structs.replace(task, text=text, text_blob=None))
+        except (DamagedError, UnicodeError, UsageError) as error:
+            raise _RefusalError("invalid_task", f"The task's `text_blob` cannot be used. {error}") from None
+
+    async def _agent_of_run(self, task: Task) -> str:
+        run = str(task.run_id)
+        opening = await self._deployment.journal.first(run, subjects.INBOX_LANE) if ids.is_run_id(run) else None
+        if opening is None or not isinstance(opening.body, Submitted):
+            raise _RefusalError(
+                "unknown_run",
+                f"There is no run {run!r}. Take `run_id` from a Result, or name a conversation with `address`.",
+            )
+        plan = opening.body.plan
+        if plan.workspace.in_place:
+            raise _RefusalError("invalid_task", f"Run {run} works in place. Continue it with `headrace run --resume`.")
+        if task.agent not in (None, plan.agent):
+            raise _RefusalError("invalid_task", f"Run {run} belongs to the agent {plan.agent}. Leave out `agent`.")
+        return plan.agent
+
+    async def _reject(self, stored: Stored, reason: str, error: str) -> None:
+        task_id = _salvage(stored.data, "task_id", ForeignId) or f"unnamed-{stored.seq}"
+        metadata = _salvage(stored.data, "metadata", dict[str, Any]) or {}
+        if len(encode(metadata)) > MAX_METADATA_BYTES:
+            metadata = {}
+        run = ids.new_run_id(f"rejected {stored.seq} {task_id}")
+        marker = await self._deployment.index.mark(task_id, Marker(FORMAT, run, stored.seq))
+        # A task that did start under this id keeps its own result, unless it never reached its run.
+        if marker.revision is None or marker.origin == stored.seq:
+            fact = Rejected(task_id, reason, error, stored.data.decode(errors="replace"), metadata)
+            await self._deployment.journal.push(marker.run if marker.revision else run, subjects.INBOX_LANE, fact)
+
+
+def _parse(data: bytes) -> Task:
+    try:
+        return checked_task(_decode_task(data.removeprefix(BOM_UTF8)))
+    except _UNREADABLE as error:
+        example = '{"task_id": "t1", "text": "..."}'
+        raise _RefusalError("invalid_task", f"The task is malformed: {error}. Send JSON such as {example}.") from None
+    except UsageError as error:
+        raise _RefusalError("invalid_task", str(error)) from None
+
+
+def _salvage(data: bytes, field: str, kind: Any) -> Any:
+    """One field of a malformed task, so that its publisher can recognise the failure."""
+    with suppress(*_UNREADABLE):
+        fields = msgspec.json.decode(data.removeprefix(BOM_UTF8), type=dict[str, msgspec.Raw])
+        return msgspec.json.decode(fields.get(field, b""), type=kind)
+    return None
+
+
+def _choose(named: str | None, agents: dict[str, str]) -> str:
+    published = ", ".join(sorted(agents))
+    if not agents:
+        raise _RefusalError("unknown_agent", "No agent is published. Start one with `headrace up --agent DIR`.")
+    if named is None:
+        if len(agents) > 1:
+            raise _RefusalError("unknown_agent", f"Several agents are published. Set `agent` to one of: {published}.")
+        return next(iter(agents))
+    if named.lower() not in agents:
+        raise _RefusalError("unknown_agent", f"No agent {named!r} is published. Set `agent` to one of: {published}.")
+    return named.lower()

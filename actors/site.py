@@ -1,0 +1,75 @@
+"""What the actors in one process share."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from headrace.actors.driver import Delivery, Driver, Queue
+from headrace.actors.runs import Runs
+from headrace.agent.folder import LoadedAgent
+from headrace.messages.config import Pools, SandboxPolicy
+from headrace.store.deployment import Deployment
+from headrace.subjects import DEFAULT_ROOT
+
+_PRIVATE_IDLE_SECS = 10
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    root: str = DEFAULT_ROOT
+    agent: LoadedAgent | None = None
+    """The host runs this agent's Python tools."""
+    pools: Pools = field(default_factory=Pools)
+    data: Path | None = None
+    """The executor keeps workspaces here."""
+    sandbox: SandboxPolicy = field(default_factory=SandboxPolicy)
+    """The executor's ceiling, which no revision can raise."""
+    workspace: Path | None = None
+    """The one folder in which the executor may work in place."""
+    only_run: str | None = None
+    """Serve this run and take no other work."""
+    drain_secs: float = 30
+    """On the way out, how long calls in progress get to end."""
+    lease_secs: float = 2
+    """How long a silent actor keeps its work. All actors of a deployment need the same value."""
+    cut_off_secs: float = 10
+    """How long a call goes on while the server is out of reach."""
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    deployment: Deployment
+    driver: Driver
+    runs: Runs
+    options: Options
+
+    async def consume(
+        self,
+        name: str,
+        lanes: str,
+        handle: Callable[[Delivery], Awaitable[None]],
+        give_up: Callable[[Delivery, Exception], Awaitable[None]],
+        *,
+        window: int,
+        idle_secs: float = 0,
+    ) -> None:
+        """Take the entries on `lanes` from every shard, holding up to `window` of each shard's at once."""
+        names, run = self.deployment.names, self.options.only_run
+        shards = range(names.shards)
+        if run:
+            shards = range(names.shard(run), names.shard(run) + 1)
+            name, idle_secs = f"{name}~{run}", _PRIVATE_IDLE_SECS
+        await self.driver.consume(
+            [
+                Queue(
+                    names.run_stream(n),
+                    name,
+                    names.entries(n, run or "*", lanes),
+                    handle,
+                    give_up,
+                    window,
+                    idle_secs,
+                )
+                for n in shards
+            ]
+        )

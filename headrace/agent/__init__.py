@@ -1,0 +1,1 @@
+"""An agent as its author writes it: a folder with instructions, configuration and tools."""

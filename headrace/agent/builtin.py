@@ -1,0 +1,72 @@
+"""The tools that every agent has, and the agent that runs when no folder is named."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from headrace.agent.tools import parameters_schema
+from headrace.messages.revision import Route, ToolSpec
+
+GENERAL_NAME = "general"
+GENERAL_INSTRUCTIONS = """\
+You carry out tasks in a workspace, with nobody watching. Look before you change anything, make the \
+smallest change that does the job, and check your work by running it. End with a short account of what \
+you did and of anything that you could not do."""
+
+_Path = Annotated[str, Meta(description="Relative to the workspace.")]
+
+
+class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Bash(Arguments, frozen=True):
+    """Run a bash command in the workspace. Returns its output and exit status."""
+
+    command: str
+    timeout_secs: Annotated[float, Meta(gt=0)] | None = None
+
+
+class ReadFile(Arguments, frozen=True):
+    """Read a text file."""
+
+    path: _Path
+
+
+class WriteFile(Arguments, frozen=True):
+    """Create or replace a text file, and the folders above it."""
+
+    path: _Path
+    content: str
+
+
+class EditFile(Arguments, frozen=True):
+    """Replace `old` with `new` in a text file. `old` must occur exactly once."""
+
+    path: _Path
+    old: str
+    new: str
+
+
+class ListFiles(Arguments, frozen=True):
+    """List the files in and below a folder."""
+
+    path: _Path = "."
+
+
+SANDBOX_TOOLS: dict[str, type[Arguments]] = {
+    "bash": Bash,
+    "read_file": ReadFile,
+    "write_file": WriteFile,
+    "edit_file": EditFile,
+    "list_files": ListFiles,
+}
+
+
+def sandbox_tool_specs() -> list[ToolSpec]:
+    def spec(name: str, arguments: type[Arguments]) -> ToolSpec:
+        reads = arguments in (ReadFile, ListFiles)
+        description = " ".join(str(arguments.__doc__).split())
+        return ToolSpec(name, description, parameters_schema(arguments), Route("executor", reads, reads))
+
+    return [spec(name, arguments) for name, arguments in SANDBOX_TOOLS.items()]

@@ -1,0 +1,58 @@
+"""Reading the text files in an agent's folder."""
+
+import re
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+
+import msgspec
+
+from headrace.errors import SetupError
+from headrace.messages.config import Config
+
+INSTRUCTIONS = "instructions.md"
+CONFIG = "headrace.toml"
+MAX_FILE_BYTES = 1 << 20
+
+
+def find(folder: Path, name: str) -> Path | None:
+    """The entry called `name`, in any letter case, since a skipped file could drop a restriction."""
+    found = sorted(path for path in folder.iterdir() if path.name.lower() == name)
+    if len(found) > 1:
+        raise SetupError(f"{folder} holds both {found[0].name} and {found[1].name}. Keep one of them.")
+    return found[0] if found else None
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise SetupError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes. Shorten it.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise SetupError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def read_config(folder: Path | None) -> Config:
+    path = folder and find(folder, CONFIG)
+    if path is None:
+        return Config()
+    try:
+        return msgspec.convert(tomllib.loads(read_text(path)), Config)
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{path} is not valid TOML: {error}.") from None
+    except msgspec.ValidationError as error:
+        raise SetupError(f"{path}: {str(error).replace('`$.', '`')}.{_spelling(str(error))}") from None
+
+
+def _spelling(problem: str) -> str:
+    unknown = re.search(r"unknown field `(.*?)`", problem)
+    if unknown is None:
+        return ""
+    _, sections = msgspec.json.schema_components([Config])
+    keys = {key for section in sections.values() for key in section.get("properties", ())}
+    close = get_close_matches(unknown[1].lower(), sorted(keys), 1)
+    if close == [unknown[1]]:
+        return " That key belongs in another section."
+    return f" Did you mean `{close[0]}`?" if close else " Remove it."

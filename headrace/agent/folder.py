@@ -1,0 +1,76 @@
+"""From an agent's folder to its revision."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from headrace import ids
+from headrace.agent import builtin, files, seed
+from headrace.agent.code import load_tools
+from headrace.agent.tools import Tool
+from headrace.errors import SetupError
+from headrace.messages.base import FORMAT
+from headrace.messages.config import Endpoint
+from headrace.messages.revision import Revision
+from headrace.store.deployment import Deployment
+from headrace.subjects import bucket_space
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedAgent:
+    """A revision, with the parts that stay on this host until they are needed."""
+
+    revision: Revision
+    tools: dict[str, Tool]
+    seed: bytes | None
+
+    async def store(self, deployment: Deployment, executor_pool: str | None = None) -> None:
+        """Let actors find the revision. No task gets it for that."""
+        if self.seed:
+            pool = executor_pool or self.revision.config.pools.executor
+            await deployment.blobs.put(bucket_space("executor", pool), self.seed)
+        await deployment.index.put_revision(self.revision)
+
+    async def publish(self, deployment: Deployment) -> None:
+        """Make this the revision that new turns get."""
+        await self.store(deployment)
+        await deployment.index.set_current(self.revision)
+
+
+def load_agent(folder: Path | str | None = None, *, model: str | Endpoint | None = None) -> LoadedAgent:
+    """Read a folder and import its tools. With no folder, this is the built-in general agent."""
+    folder = None if folder is None else checked_folder(Path(folder))
+    config = files.read_config(folder)
+    if isinstance(model, Endpoint):
+        config = msgspec.structs.replace(config, model=model.model, models=config.models | {model.model: model})
+    elif model:
+        config = msgspec.structs.replace(config, model=model)
+
+    name, instructions = builtin.GENERAL_NAME, builtin.GENERAL_INSTRUCTIONS
+    code = archive = None
+    tools: dict[str, Tool] = {}
+    if folder:
+        name = config.name or default_name(folder)
+        instructions = files.read_text(files.find(folder, files.INSTRUCTIONS) or folder).strip()
+        if found := files.find(folder, "tools"):
+            code, tools = load_tools(name, found)
+        if found := files.find(folder, "context"):
+            archive = seed.pack(found.resolve())
+    specs = (*builtin.sandbox_tool_specs(), *(tool.spec for tool in tools.values()))
+    seed_id = ids.digest(archive) if archive else None
+    return LoadedAgent(Revision(FORMAT, name, instructions, config, specs, code, seed_id), tools, archive)
+
+
+def checked_folder(folder: Path) -> Path:
+    if not folder.is_dir():
+        raise SetupError(f"There is no folder {folder}. Correct --agent, or make one with `headrace init`.")
+    if not files.find(folder, files.INSTRUCTIONS):
+        raise SetupError(f"{folder} is not an agent: it has no {files.INSTRUCTIONS}. Add that file.")
+    return folder.resolve()
+
+
+def default_name(folder: Path) -> str:
+    """The folder's name, as far as a subject can hold it."""
+    return re.sub(r"[^a-z0-9_]+", "-", folder.name.lower()).strip("-_")[:64] or "agent"

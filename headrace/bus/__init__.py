@@ -1,0 +1,4 @@
+"""NATS: connections, JetStream requests, ordered reads and the embedded server."""
+
+MIN_SERVER_VERSION = (2, 10)
+"""The first with `sync_interval`."""

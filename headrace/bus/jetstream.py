@@ -1,0 +1,217 @@
+"""The JetStream operations that Headrace is built on. Each is safe to repeat, and is repeated."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client as Connection
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from headrace.errors import HeadraceError, SetupError, UnavailableError
+
+log = logging.getLogger("headrace")
+
+T = TypeVar("T")
+
+REQUEST_TIMEOUT_SECS = 2.0
+RETRY_SECS = 0.1
+
+_WRONG_LAST_SEQUENCE = (10071, 10164)
+_NO_MESSAGE = 10037
+STREAM_NOT_FOUND = 10059
+
+
+class Stored(NamedTuple):
+    subject: str
+    seq: int
+    at: float
+    data: bytes
+
+
+class Delivered(NamedTuple):
+    stored: Stored
+    deliveries: int
+    consumer_seq: int
+    pending: int
+
+
+def delivered(message: Msg) -> Delivered:
+    """A consumer's message, with what its ack subject says of it."""
+    tokens = message.reply.split(".")
+    deliveries, seq, consumer_seq, at_ns, pending = map(int, tokens[4:9] if len(tokens) == 9 else tokens[6:11])
+    return Delivered(Stored(message.subject, seq, at_ns / 1e9, message.data), deliveries, consumer_seq, pending)
+
+
+def status(message: Msg) -> str | None:
+    """The code of a message that comes from the server itself."""
+    return message.headers.get("Status") if message.headers and not message.reply else None
+
+
+class RefusedError(SetupError):
+    """JetStream answered with an error."""
+
+    def __init__(self, code: int, description: str) -> None:
+        super().__init__(f"The NATS server refused a request: {description} (error {code}).")
+        self.code = code
+
+
+class _ApiError(msgspec.Struct):
+    code: int
+    description: str = ""
+    err_code: int = 0
+
+
+class _ApiMessage(msgspec.Struct):
+    subject: str
+    seq: int
+    time: datetime
+    data: bytes = b""
+
+
+class _Reply(msgspec.Struct):
+    error: _ApiError | None = None
+    seq: int = 0
+    message: _ApiMessage | None = None
+
+
+_decode_reply = msgspec.json.Decoder(_Reply).decode
+
+
+class Bus:
+    """JetStream on a connection that someone else owns.
+
+    While the server is away, an operation waits `patience_secs` for it, or for ever if that is None.
+    """
+
+    def __init__(self, connection: Connection, patience_secs: float | None) -> None:
+        self.connection = connection
+        self.patience_secs = patience_secs
+        self._inbox = connection.new_inbox()
+        self._tokens = count()
+        self._waiting: dict[str, asyncio.Future[Msg | None]] = {}
+        self._replies: Subscription | None = None
+
+    async def open(self) -> None:
+        self._replies = await self.connection.subscribe(f"{self._inbox}.*", cb=self._on_reply)
+
+    async def close(self) -> None:
+        if self._replies:
+            await self.unsubscribe(self._replies)
+
+    @property
+    def reconnects(self) -> int:
+        return int(self.connection.stats["reconnects"])
+
+    async def append(self, subject: str, data: bytes, after: int) -> int | None:
+        """Store `data` if the subject's last sequence is `after`. None means: read, and decide again.
+
+        The entry in the way can be this very one, if the first answer was lost.
+        """
+        try:
+            headers = {"Nats-Expected-Last-Subject-Sequence": str(after)}
+            return (await self._ask(subject, data, headers))[0].seq
+        except RefusedError as error:
+            if error.code not in _WRONG_LAST_SEQUENCE:
+                raise
+            return None
+
+    async def publish(self, subject: str, data: bytes, message_id: str | None = None) -> int:
+        """Store `data`, at least once."""
+        return (await self._ask(subject, data, {"Nats-Msg-Id": message_id} if message_id else None))[0].seq
+
+    async def last(self, stream: str, subject: str) -> Stored | None:
+        return await self._get(stream, {"last_by_subj": subject})
+
+    async def next(self, stream: str, subject: str, after: int) -> Stored | None:
+        return await self._get(stream, {"next_by_subj": subject, "seq": after + 1})
+
+    async def api(self, operation: str, request: object = None) -> dict[str, Any]:
+        data = b"" if request is None else msgspec.json.encode(request)
+        return msgspec.json.decode((await self._ask(f"$JS.API.{operation}", data))[1], type=dict[str, Any])
+
+    async def send(self, subject: str, data: bytes = b"", reply: str = "") -> None:
+        """Publish on core NATS, at most once. Nothing is kept for a server that is away."""
+        if self.connection.is_connected:
+            await self.connection.publish(subject, data, reply)
+
+    async def unsubscribe(self, subscription: Subscription) -> None:
+        if not (self.connection.is_closed or self.connection.is_draining):
+            await subscription.unsubscribe()
+
+    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat `attempt` while the server is away."""
+        clock = asyncio.get_running_loop().time
+        since = clock()
+        while True:
+            if self.connection.is_closed:
+                raise UnavailableError("The connection to the NATS server is closed.")
+            cause = "it is not connected"
+            if self.connection.is_connected:
+                try:
+                    return await attempt()
+                except (TimeoutError, nats.errors.NoRespondersError, UnavailableError) as error:
+                    cause = str(error) or "it did not answer"
+                    log.debug("JetStream is unavailable: %s", cause)
+            if self.patience_secs is not None and clock() - since >= self.patience_secs:
+                raise UnavailableError(
+                    f"The NATS server was unavailable for {self.patience_secs:g} s: {cause}. "
+                    "Check that it is running, with JetStream enabled."
+                )
+            await asyncio.sleep(RETRY_SECS)
+
+    async def _get(self, stream: str, query: dict[str, object]) -> Stored | None:
+        # Not a direct get: a follower may answer that, and miss what was just written.
+        try:
+            reply, _ = await self._ask(f"$JS.API.STREAM.MSG.GET.{stream}", msgspec.json.encode(query))
+        except RefusedError as error:
+            if error.code != _NO_MESSAGE:
+                raise
+            return None
+        assert reply.message
+        return Stored(reply.message.subject, reply.message.seq, reply.message.time.timestamp(), reply.message.data)
+
+    def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Awaitable[tuple[_Reply, bytes]]:
+        # nats-py leaves headers out of its own check, and the server closes the connection over them.
+        if len(data) + 256 > self.connection.max_payload:
+            raise HeadraceError(
+                f"A message of {len(data):,} bytes does not fit the NATS server's max_payload of "
+                f"{self.connection.max_payload:,}. Raise that setting."
+            )
+        return self.persist(lambda: self._request(subject, data, headers))
+
+    async def _request(self, subject: str, data: bytes, headers: dict[str, str] | None) -> tuple[_Reply, bytes]:
+        # Not `connection.request`: its `wait_for` can swallow a cancellation on Python 3.11.
+        loop = asyncio.get_running_loop()
+        inbox = f"{self._inbox}.{next(self._tokens)}"
+        future = self._waiting[inbox] = loop.create_future()
+        timer = loop.call_later(REQUEST_TIMEOUT_SECS, self._answer, inbox, None)
+        try:
+            await self.connection.publish(subject, data, inbox, headers)
+            message = await future
+        finally:
+            timer.cancel()
+            del self._waiting[inbox]
+        if message is None:
+            raise TimeoutError
+        if status(message):
+            raise UnavailableError(f"nothing answers on {subject}")
+        reply = _decode_reply(message.data)
+        if reply.error is None:
+            return reply, message.data
+        if reply.error.code == 503:
+            raise UnavailableError(reply.error.description)
+        raise RefusedError(reply.error.err_code, reply.error.description)
+
+    async def _on_reply(self, message: Msg) -> None:
+        self._answer(message.subject, message)
+
+    def _answer(self, inbox: str, message: Msg | None) -> None:
+        future = self._waiting.get(inbox)
+        if future and not future.done():
+            future.set_result(message)

@@ -1,0 +1,72 @@
+"""Reaching a deployment's server: the one that is named, or else the embedded one."""
+
+import asyncio
+import logging
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from nats.aio.client import Client as Connection
+
+from headrace import ids
+from headrace.bus.connection import connect
+from headrace.bus.embedded import EmbeddedServer
+from headrace.errors import HeadraceError
+
+log = logging.getLogger("headrace")
+
+_CLOSE_SECS = 2
+
+
+def home() -> Path:
+    return Path(os.environ.get("HEADRACE_HOME") or "~/.headrace").expanduser().absolute()
+
+
+def default_data(agent_folder: Path | None = None) -> Path:
+    """One data folder for each agent folder."""
+    if agent_folder is None:
+        return home() / "data" / "general"
+    folder = agent_folder.resolve()
+    return home() / "data" / f"{re.sub(r'[^A-Za-z0-9_-]+', '-', folder.name)[:40]}-{ids.key(ascii(str(folder)))[:8]}"
+
+
+@asynccontextmanager
+async def reach(server: str | EmbeddedServer) -> AsyncIterator[Connection]:
+    """A connection to a URL, or to an embedded server, which is started again whenever it dies."""
+    if isinstance(server, str):
+        async with _closing(await connect(server)) as connection:
+            yield connection
+        return
+
+    async def revive() -> None:
+        try:
+            await asyncio.to_thread(server.ensure)
+        except HeadraceError as error:
+            log.error("%s", error)
+        if server.url == url and server.is_running:
+            return
+        # Ending now is better than waiting for ever on a port that the server has left.
+        closers.add(asyncio.create_task(connection.close()))
+
+    closers: set[asyncio.Task[None]] = set()
+    try:
+        await asyncio.to_thread(server.ensure)
+        url = server.url
+        async with _closing(await connect(url, nkey_seed=server.seed, on_lost=revive)) as connection:
+            yield connection
+    finally:
+        server.release()
+
+
+@asynccontextmanager
+async def _closing(connection: Connection) -> AsyncIterator[Connection]:
+    try:
+        yield connection
+    finally:
+        try:
+            async with asyncio.timeout(_CLOSE_SECS):
+                await connection.close()
+        except (OSError, RuntimeError) as error:
+            log.debug("The connection did not close cleanly: %r", error)

@@ -1,0 +1,81 @@
+"""Reading a stream in order, with no gap and no repeat, across restarts of the server."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from secrets import token_hex
+
+import msgspec
+from nats.aio.msg import Msg
+
+from headrace.bus.jetstream import Bus, Stored, delivered, status
+
+_SINGLE_GETS = 8
+"""A get costs about a tenth of a consumer, so a reader that is nearly up to date uses gets."""
+_BATCH = 128
+_PULL_SECS = 2
+_SILENCE_SECS = 4
+_ABANDONED_SECS = 10
+"""The server removes the consumer of a reader that died."""
+
+
+async def read(bus: Bus, stream: str, subject: str, after: int = 0) -> AsyncGenerator[Stored]:
+    """What is stored on `subject` after the sequence `after`."""
+    for _ in range(_SINGLE_GETS if after else 0):
+        stored = await bus.next(stream, subject, after)
+        if stored is None:
+            return
+        after = stored.seq
+        yield stored
+    async with aclosing(scan(bus, stream, subject, after, follow=False)) as rest:
+        async for stored in rest:
+            yield stored
+
+
+async def scan(bus: Bus, stream: str, subject: str, after: int, *, follow: bool) -> AsyncGenerator[Stored]:
+    """The same through a consumer. With `follow`, it goes on to what is stored later."""
+    pull = {"batch": _BATCH} | ({"expires": _PULL_SECS * 10**9} if follow else {"no_wait": True})
+    while True:
+        # At any doubt, the consumer is replaced by one that starts after the last message given out.
+        name = f"reader-{token_hex(8)}"
+        inbox = bus.connection.new_inbox()
+        arrivals: asyncio.Queue[Msg] = asyncio.Queue()
+        subscription = await bus.connection.subscribe(inbox, cb=arrivals.put)
+        try:
+            config = {
+                "name": name,
+                "filter_subject": subject,
+                "deliver_policy": "by_start_sequence",
+                "opt_start_seq": after + 1,
+                "ack_policy": "none",
+                "mem_storage": True,
+                "num_replicas": 1,
+                "inactive_threshold": _ABANDONED_SECS * 10**9,
+            }
+            await bus.api(f"CONSUMER.CREATE.{stream}.{name}.{subject}", {"stream_name": stream, "config": config})
+            received = asked = 0
+            while True:
+                if not asked:
+                    await bus.send(f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}", msgspec.json.encode(pull), inbox)
+                    asked = _BATCH
+                try:
+                    async with asyncio.timeout(_SILENCE_SECS):
+                        message = await arrivals.get()
+                except TimeoutError:
+                    break
+                if code := status(message):
+                    if code not in ("404", "408"):
+                        break
+                    if not follow and await bus.next(stream, subject, after) is None:
+                        return
+                    asked = 0
+                    continue
+                item = delivered(message)
+                received, asked = received + 1, asked - 1
+                if item.consumer_seq != received:
+                    break
+                after = item.stored.seq
+                yield item.stored
+        finally:
+            await bus.send(f"$JS.API.CONSUMER.DELETE.{stream}.{name}", reply=inbox)
+            await bus.unsubscribe(subscription)

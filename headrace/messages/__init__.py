@@ -1,0 +1,1 @@
+"""Every message, as frozen structs. Their JSON is the stored format."""

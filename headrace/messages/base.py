@@ -1,0 +1,39 @@
+"""What all stored messages share."""
+
+from typing import TypeVar
+
+import msgspec
+
+from headrace.errors import DamagedError, NewerFormatError
+
+FORMAT = 1
+"""The version of everything that Headrace stores. Raise it when an older reader would misread new data."""
+
+T = TypeVar("T")
+
+encode = msgspec.json.Encoder().encode
+
+
+class Data(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Defaults are left out of the JSON, so a stored field's default can never change."""
+
+
+class _Version(msgspec.Struct):
+    v: int
+
+
+def decode_stored(data: bytes, decoder: "msgspec.json.Decoder[T]", what: str) -> T:
+    """Decode a document that has its format version in `v`."""
+    try:
+        try:
+            document = decoder.decode(data)
+            version: int = document.v  # type: ignore[attr-defined]
+        except msgspec.ValidationError:
+            version = msgspec.json.decode(data, type=_Version).v
+            if version <= FORMAT:
+                raise
+    except msgspec.DecodeError as error:
+        raise DamagedError(f"{what} cannot be read: {error}. Restore the stream from a backup.") from None
+    if version > FORMAT:
+        raise NewerFormatError(f"{what} has format {version}, and this release reads up to {FORMAT}. Upgrade Headrace.")
+    return document

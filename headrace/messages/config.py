@@ -1,0 +1,65 @@
+"""The schema of `headrace.toml`. A revision stores it, so it names secrets and never holds one."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from headrace.ids import NAME_PATTERN
+from headrace.messages.base import Data
+from headrace.subjects import DEFAULT_POOL, Role
+
+Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
+Positive = Annotated[int, Meta(gt=0)]
+Price = Annotated[float, Meta(ge=0)]
+
+
+class Endpoint(Data, frozen=True, forbid_unknown_fields=True):
+    """`[models.NAME]`: a model with its own address, key and price."""
+
+    model: str
+    """`provider/name`"""
+    url: str | None = None
+    key_env: str | None = None
+    input_price: Price | None = None
+    """US dollars for a million tokens, like `output_price` and `cached_price`."""
+    output_price: Price | None = None
+    cached_price: Price | None = None
+    context_tokens: Positive | None = None
+
+
+class Limits(Data, frozen=True, forbid_unknown_fields=True):
+    """`[limits]`"""
+
+    max_steps: Positive = 50
+
+
+class SandboxPolicy(Data, frozen=True, forbid_unknown_fields=True):
+    """`[sandbox]`"""
+
+    backend: Literal["default", "local"] = "default"
+
+
+class Pools(Data, frozen=True, forbid_unknown_fields=True):
+    """`[pools]`: which group of each role's actors does the agent's calls."""
+
+    model: Name = DEFAULT_POOL
+    executor: Name = DEFAULT_POOL
+    host: Name = DEFAULT_POOL
+
+    @classmethod
+    def all(cls, pool: str) -> "Pools":
+        return cls(pool, pool, pool)
+
+    def of(self, role: Role) -> str:
+        pool: str = getattr(self, role)
+        return pool
+
+
+class Config(Data, frozen=True, forbid_unknown_fields=True):
+    name: Name | None = None
+    model: str | None = None
+    """`provider/name`, or the name of an endpoint. Unset, the model caller goes by the keys it has."""
+    models: dict[str, Endpoint] = {}
+    limits: Limits = Limits()
+    pools: Pools = Pools()
+    sandbox: SandboxPolicy = SandboxPolicy()

@@ -1,0 +1,1 @@
+"""What a deployment keeps in JetStream: journals, the index and large bodies."""

@@ -1,0 +1,98 @@
+"""Each run's entries, which serve at once as its history, its work queue and its activity feed."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+import msgspec
+
+from headrace.bus import reader
+from headrace.bus.jetstream import Bus, Stored
+from headrace.errors import DamagedError
+from headrace.messages.base import FORMAT, decode_stored, encode
+from headrace.messages.entries import Body, Entry, Envelope, Fact
+from headrace.store.blobs import Blobs
+from headrace.subjects import Subjects, bucket_space
+
+_envelopes = msgspec.json.Decoder(Envelope)
+
+
+class Journal:
+    def __init__(self, bus: Bus, names: Subjects, blobs: Blobs) -> None:
+        self._bus = bus
+        self._names = names
+        self._blobs = blobs
+
+    async def append(
+        self,
+        run: str,
+        lane: str,
+        body: Body,
+        *,
+        prev: int,
+        cause: int = 0,
+        facts: int = 0,
+        trace: str | None = None,
+    ) -> Entry | None:
+        """Store `body` if `prev` is the lane's last sequence. None means: read, and decide again."""
+        envelope = Envelope(FORMAT, prev, cause, facts, trace=trace, body=body)
+        data = encode(envelope)
+        size = len(data)
+        if size > self._blobs.inline_bytes:
+            blob = await self._blobs.put(_space(lane), data)
+            data = encode(msgspec.structs.replace(envelope, body=None, blob=blob))
+        seq = await self._bus.append(self._names.entry(run, lane), data, prev)
+        return None if seq is None else Entry(run, lane, seq, body, prev, facts, trace, size_bytes=size)
+
+    async def push(self, run: str, lane: str, fact: Fact, *, trace: str | None = None) -> None:
+        """Store a fact at the end of a lane, at least once. The fold must take a repeat as nothing."""
+        prev = 0
+        while not await self.append(run, lane, fact, prev=prev, trace=trace):
+            prev = await self.tail(run, lane)
+
+    async def tail(self, run: str, lane: str) -> int:
+        """The lane's last sequence."""
+        stored = await self._bus.last(self._stream(run), self._names.entry(run, lane))
+        return stored.seq if stored else 0
+
+    async def last(self, run: str, lane: str) -> Entry | None:
+        stored = await self._bus.last(self._stream(run), self._names.entry(run, lane))
+        return stored and await self.decode(stored)
+
+    async def first(self, run: str, lane: str) -> Entry | None:
+        stored = await self._bus.next(self._stream(run), self._names.entry(run, lane), 0)
+        return stored and await self.decode(stored)
+
+    async def read(self, run: str, after: int = 0, lane: str = ">") -> AsyncGenerator[Entry]:
+        async with aclosing(reader.read(self._bus, self._stream(run), self._names.entry(run, lane), after)) as all_:
+            async for stored in all_:
+                yield await self.decode(stored)
+
+    async def decode(self, stored: Stored) -> Entry:
+        run, lane = self._names.run_and_lane(stored.subject)
+        what = f"Entry {stored.seq} of run {run}"
+        data = stored.data
+        envelope = decode_stored(data, _envelopes, what)
+        if envelope.blob:
+            data = await self._blobs.get(_space(lane), envelope.blob)
+            envelope = decode_stored(data, _envelopes, what)
+        if envelope.body is None:
+            raise DamagedError(f"{what} has no body. Restore the stream from a backup.")
+        return Entry(
+            run,
+            lane,
+            stored.seq,
+            envelope.body,
+            envelope.prev,
+            envelope.facts,
+            envelope.trace,
+            stored.at,
+            len(data),
+        )
+
+    def _stream(self, run: str) -> str:
+        return self._names.run_stream(self._names.shard(run))
+
+
+def _space(lane: str) -> str:
+    _, role, pool, _ = lane.split(".")
+    return bucket_space(role, pool)

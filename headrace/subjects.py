@@ -1,0 +1,110 @@
+"""The name of every subject, stream, consumer and bucket. `subjects.md` describes each one."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+DEFAULT_ROOT = "headrace"
+DEFAULT_SHARDS = 8
+DEFAULT_POOL = "default"
+
+Role = Literal["model", "executor", "host"]
+"""The actors that carry out calls."""
+ROLES: tuple[Role, ...] = get_args(Role)
+
+ANY_EXECUTOR = "any"
+"""The target of orders for a run that has no workspace yet."""
+
+# A lane is the part of a journal subject that follows the run's id. Appends are ordered lane by lane.
+INBOX_LANE = "fact.intake.all.inbox"
+CONTROL_LANE = "fact.client.all.control"
+FACT_LANES = "fact.>"
+
+BODIES = "BODIES"
+"""The bucket for conversations."""
+
+_PRIVATE = "private-"
+
+
+def call_lane(role: Role, pool: str, number: int | str) -> str:
+    return f"fact.{role}.{pool}.{number}"
+
+
+def fault_lane(role: Role, pool: str) -> str:
+    return call_lane(role, pool, "fault")
+
+
+def order_lane(role: Role, pool: str, target: str) -> str:
+    return f"order.{role}.{pool}.{target}"
+
+
+def result_lane(task_key: str) -> str:
+    return f"order.client.all.{task_key}"
+
+
+def private_pool(run: str) -> str:
+    """The pool of one `headrace run` command."""
+    return _PRIVATE + run
+
+
+def bucket_space(role: str, pool: str) -> str:
+    """Where a role's large bodies go. Executors get their own, so they need not read conversations."""
+    if role != "executor":
+        return BODIES
+    return "FILES_" + ("private" if pool.startswith(_PRIVATE) else pool)
+
+
+@dataclass(frozen=True, slots=True)
+class Subjects:
+    """The names in one deployment."""
+
+    root: str = DEFAULT_ROOT
+    shards: int = DEFAULT_SHARDS
+
+    @property
+    def tasks(self) -> str:
+        return f"{self.root}.tasks"
+
+    @property
+    def results(self) -> str:
+        return f"{self.root}.results"
+
+    def live(self, run: str) -> str:
+        return f"{self.root}.live.{run}"
+
+    def stop(self, role: str, pool: str) -> str:
+        return f"{self.root}.stop.{role}.{pool}"
+
+    def index(self, name: str) -> str:
+        return f"{self.root}.index.{name}"
+
+    def shard(self, run: str) -> int:
+        return int(run[:4], 16) % self.shards
+
+    def entry(self, run: str, lane: str = ">") -> str:
+        return self.entries(self.shard(run), run, lane)
+
+    def entries(self, shard: int, run: str = "*", lane: str = ">") -> str:
+        return f"{self.root}.run.{shard}.{run}.{lane}"
+
+    @staticmethod
+    def run_and_lane(entry_subject: str) -> tuple[str, str]:
+        *_, run, lane = entry_subject.split(".", 4)
+        return run, lane
+
+    def stream(self, name: str) -> str:
+        return f"{self.root.upper()}_{name}"
+
+    @property
+    def task_stream(self) -> str:
+        return self.stream("TASKS")
+
+    @property
+    def result_stream(self) -> str:
+        return self.stream("RESULTS")
+
+    @property
+    def index_stream(self) -> str:
+        return self.stream("INDEX")
+
+    def run_stream(self, shard: int) -> str:
+        return self.stream(f"RUNS_{shard}")

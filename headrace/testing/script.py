@@ -1,0 +1,62 @@
+"""What a scripted model is asked, and what it answers."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A model's reply. Replies add up: `Reply("Looking.") + call("list_files")`."""
+
+    text: str = ""
+    calls: tuple[tuple[str, str], ...] = ()
+    """Each is a tool's name and its arguments as text."""
+    finish: str | None = None
+    """The `finish_reason`, if not the natural one."""
+    word_secs: float = 0
+    """The pause before each word of the text."""
+
+    def __add__(self, other: "Reply") -> "Reply":
+        return Reply(self.text + other.text, self.calls + other.calls, other.finish, self.word_secs)
+
+
+@dataclass(frozen=True, slots=True)
+class Raw:
+    """An HTTP response exactly as given, for errors and broken streams."""
+
+    body: str
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=lambda: {"Content-Type": "text/event-stream"})
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A chat completions request."""
+
+    body: dict[str, Any]
+    headers: Mapping[str, str]
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        return list(self.body["messages"])
+
+    @property
+    def step(self) -> int:
+        """How many replies the conversation holds."""
+        return sum(message["role"] == "assistant" for message in self.messages)
+
+    def texts(self, role: str) -> list[str]:
+        """The contents of the `system`, `user`, `assistant` or `tool` messages."""
+        return [message.get("content") or "" for message in self.messages if message["role"] == role]
+
+
+Answer = str | Reply | Raw
+Script = Sequence[Answer] | Callable[[Request], Answer | Awaitable[Answer]]
+"""A list is indexed by `Request.step`, so a request that is made again gets the same answer."""
+
+
+def call(tool: str, /, **arguments: object) -> Reply:
+    """A reply that calls one tool."""
+    return Reply(calls=((tool, json.dumps(arguments)),))

@@ -1,0 +1,1 @@
+"""What runs beside commands: the process supervisor, confinement and the file tools."""
