@@ -63,7 +63,8 @@ class Ticket:
 
 def new_task(text: str, **fields: Unpack[TaskFields]) -> Task:
     given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
-    return checked_task(Task(text=text, **{"task_id": token_hex(12)} | given))
+    given.setdefault("task_id", token_hex(12))
+    return checked_task(Task(text=text, **given))
 
 
 class Client:
