@@ -3,7 +3,7 @@ UV_VERSION := 0.14.0
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint lock bench bench-lock
 
 demo: .venv/.ready
 	@$(BIN)/headrace demo
@@ -15,6 +15,7 @@ lint: .venv/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p headrace
+	$(BIN)/mypy --strict benchmarks
 	$(BIN)/lint-imports --no-logo
 
 # Versions and hashes only, so the file works with any package index.
@@ -31,3 +32,25 @@ lock: $(UV)
 $(UV):
 	$(PYTHON) -m venv .tools/uv
 	.tools/uv/bin/pip install --quiet --disable-pip-version-check uv==$(UV_VERSION)
+
+# The benchmark's peers: a virtual environment for each, and Restate's server.
+PEERS := $(basename $(notdir $(wildcard benchmarks/requirements/*.in)))
+RESTATE_VERSION := 1.8.1
+
+bench: .venv/.ready $(PEERS:%=benchmarks/.work/venvs/%/.ready) benchmarks/.work/npm/.restate-$(RESTATE_VERSION)
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+bench-lock: $(UV)
+	for peer in $(PEERS); do $(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes \
+		--no-header --no-annotate benchmarks/requirements/$$peer.in -o benchmarks/requirements/$$peer.txt || exit; done
+
+benchmarks/.work/venvs/%/.ready: benchmarks/requirements/%.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
+	$(UV) pip sync --quiet --python $(@D)/bin/python --require-hashes $<
+	@touch $@
+
+# Without install scripts, which would report the download.
+benchmarks/.work/npm/.restate-$(RESTATE_VERSION):
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund --no-save --loglevel error \
+		@restatedev/restate-server@$(RESTATE_VERSION)
+	@touch $@

@@ -1,0 +1,1 @@
+"""Headrace beside its peers, on the same workloads. docs/performance.md has the method."""
