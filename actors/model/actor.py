@@ -1,21 +1,21 @@
 """The model caller: turns a run's history into one request, and stores the reply."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
-
-import aiohttp
-import msgspec
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from headrace.actors.calls import Job, open_worker
+from headrace.actors.model.caller import Caller
 from headrace.actors.site import Site
-from headrace.messages.entries import Closed, Outcome, Replied, Submitted, ToolCall
+from headrace.errors import HeadraceError
+from headrace.messages.entries import Closed, Outcome
 
 _WINDOW = 512
 
 
 @asynccontextmanager
 async def start(site: Site) -> AsyncIterator[None]:
+    caller = Caller()
+
     async def perform(job: Job) -> Outcome:
         cached = site.runs.get(job.run)
         if job.order.call not in cached.run.calls:
@@ -23,32 +23,26 @@ async def start(site: Site) -> AsyncIterator[None]:
         run = cached.run
         if job.order.call not in run.calls or run.turn is None:
             return Closed(job.order.call)  # The lane has moved on, so this is never stored.
-        revision = await site.deployment.index.revision(run.turn.task.plan.revision)
-        endpoint = revision.config.models[str(revision.config.model)]
-        messages: list[dict[str, Any]] = [{"role": "system", "content": revision.instructions}]
-        for item in run.history:
-            if isinstance(item, Submitted):
-                messages.append({"role": "user", "content": item.text})
-                continue
-            calls = [
-                {
-                    "id": c.provider_id,
-                    "type": "function",
-                    "function": {"name": c.name, "arguments": c.arguments},
-                }
-                for c in item.reply.tool_calls
-            ]
-            messages.append({"role": "assistant", "content": item.reply.text, "tool_calls": calls})
-            for call, result in zip(calls, item.results, strict=True):
-                messages.append({"role": "tool", "tool_call_id": call["id"], "content": result.text})
-        body = msgspec.json.encode({"model": endpoint.model.partition("/")[2], "messages": messages})
-        async with http.post(f"{endpoint.url}/chat/completions", data=body) as response:
-            message = (await response.json())["choices"][0]["message"]
-        made = [
-            ToolCall(c["function"]["name"], c["function"]["arguments"], c["id"]) for c in message.get("tool_calls", ())
-        ]
-        return Replied(job.order.call, endpoint.model, message["content"] or "", tuple(made))
+        task = run.turn.task
+        revision = await site.deployment.index.revision(task.plan.revision)
+        return await caller.ask(job.run, job.order.call, revision, task, run.history, job.live)
 
-    async with aiohttp.ClientSession() as http, open_worker(site, "model", perform) as worker:
+    async with aclosing(caller), open_worker(site, "model", perform) as worker:
+        await _prepare(site, caller)
         await worker.take("*", window=_WINDOW)
         yield
+
+
+async def _prepare(site: Site, caller: Caller) -> None:
+    """Get ready for the agents that are known now. What is wrong with one is reported by its own runs."""
+    options, index = site.options, site.deployment.index
+    if options.agent:
+        with suppress(HeadraceError):
+            await caller.prepare(options.agent.revision.config)
+    if options.only_run:
+        return
+    for revision_id in (await index.agents()).values():
+        with suppress(HeadraceError):
+            config = (await index.revision(revision_id)).config
+            if config.pools.model == options.pools.model:
+                await caller.prepare(config)

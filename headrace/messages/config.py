@@ -6,25 +6,11 @@ from msgspec import Meta
 
 from headrace.ids import NAME_PATTERN
 from headrace.messages.base import Data
+from headrace.messages.models import Endpoint as Endpoint
 from headrace.subjects import DEFAULT_POOL, Role
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Positive = Annotated[int, Meta(gt=0)]
-Price = Annotated[float, Meta(ge=0)]
-
-
-class Endpoint(Data, frozen=True, forbid_unknown_fields=True):
-    """`[models.NAME]`: a model with its own address, key and price."""
-
-    model: str
-    """`provider/name`"""
-    url: str | None = None
-    key_env: str | None = None
-    input_price: Price | None = None
-    """US dollars for a million tokens, like `output_price` and `cached_price`."""
-    output_price: Price | None = None
-    cached_price: Price | None = None
-    context_tokens: Positive | None = None
 
 
 class Limits(Data, frozen=True, forbid_unknown_fields=True):

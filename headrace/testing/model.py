@@ -11,7 +11,7 @@ from typing import Any, Self
 from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 
-from headrace.messages.config import Endpoint
+from headrace.messages.models import Endpoint
 from headrace.testing.script import Answer, Raw, Reply, Request, Script
 
 NAME = "scripted"

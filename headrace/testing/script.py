@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from headrace.actors.model.prompt import NO_ANSWER
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -44,8 +46,8 @@ class Request:
 
     @property
     def step(self) -> int:
-        """How many replies the conversation holds."""
-        return sum(message["role"] == "assistant" for message in self.messages)
+        """How many replies the model has given in this conversation."""
+        return sum(text != NO_ANSWER for text in self.texts("assistant"))
 
     def texts(self, role: str) -> list[str]:
         """The contents of the `system`, `user`, `assistant` or `tool` messages."""
