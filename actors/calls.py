@@ -110,7 +110,7 @@ class Worker:
     async def _do(self, attempt: _Attempt) -> None:
         order, deployment = attempt.order, self._site.deployment
         outcome: Outcome | None = None
-        live = LiveText(deployment.bus, deployment.names, attempt.entry.run, order.call)
+        live = LiveText(deployment.bus, deployment.names, attempt.entry.run, order.call, self._role)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(None) as attempt.scope:

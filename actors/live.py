@@ -5,7 +5,7 @@ import asyncio
 from headrace.bus.jetstream import Bus
 from headrace.messages.base import encode
 from headrace.messages.live import Delta
-from headrace.subjects import Subjects
+from headrace.subjects import Role, Subjects
 
 COALESCE_SECS = 0.03
 _MAX_DELTA_CHARS = 8192
@@ -14,11 +14,12 @@ _MAX_DELTA_CHARS = 8192
 class LiveText:
     """Gathers small writes into a few core NATS messages."""
 
-    def __init__(self, bus: Bus, names: Subjects, run: str, call: str) -> None:
+    def __init__(self, bus: Bus, names: Subjects, run: str, call: str, role: Role) -> None:
         self._bus = bus
         self._subject = names.live(run)
         self._run = run
         self._call = call
+        self._role = role
         self._offset = 0
         self._parts: list[str] = []
         self._sender: asyncio.Task[None] | None = None
@@ -48,5 +49,5 @@ class LiveText:
         self._parts.clear()
         self._offset += len(text)
         for start in range(0, len(text), _MAX_DELTA_CHARS):
-            delta = Delta(self._run, self._call, offset + start, text[start : start + _MAX_DELTA_CHARS])
+            delta = Delta(self._run, self._call, self._role, offset + start, text[start : start + _MAX_DELTA_CHARS])
             await self._bus.send(self._subject, encode(delta))

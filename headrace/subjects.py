@@ -46,11 +46,15 @@ def private_pool(run: str) -> str:
     return _PRIVATE + run
 
 
+def is_private(pool: str) -> bool:
+    return pool.startswith(_PRIVATE)
+
+
 def bucket_space(role: str, pool: str) -> str:
     """Where a role's large bodies go. Executors get their own, so they need not read conversations."""
     if role != "executor":
         return BODIES
-    return "FILES_" + ("private" if pool.startswith(_PRIVATE) else pool)
+    return "FILES_" + ("private" if is_private(pool) else pool)
 
 
 @dataclass(frozen=True, slots=True)

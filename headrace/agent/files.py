@@ -15,6 +15,19 @@ CONFIG = "headrace.toml"
 MAX_FILE_BYTES = 1 << 20
 
 
+def checked_folder(folder: Path) -> Path:
+    if not folder.is_dir():
+        raise SetupError(f"There is no folder {folder}. Correct --agent, or make one with `headrace init`.")
+    if not find(folder, INSTRUCTIONS):
+        raise SetupError(f"{folder} is not an agent: it has no {INSTRUCTIONS}. Add that file.")
+    return folder.resolve()
+
+
+def agent_name(folder: Path, config: Config) -> str:
+    """By default the folder's name, as far as a subject can hold it."""
+    return config.name or re.sub(r"[^a-z0-9_]+", "-", folder.name.lower()).strip("-_")[:64] or "agent"
+
+
 def find(folder: Path, name: str) -> Path | None:
     """The entry called `name`, in any letter case, since a skipped file could drop a restriction."""
     found = sorted(path for path in folder.iterdir() if path.name.lower() == name)

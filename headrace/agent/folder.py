@@ -1,6 +1,5 @@
 """From an agent's folder to its revision."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +9,9 @@ from headrace import ids
 from headrace.agent import builtin, files, seed
 from headrace.agent.code import load_tools
 from headrace.agent.tools import Tool
-from headrace.errors import SetupError
+from headrace.errors import UsageError
 from headrace.messages.base import FORMAT
-from headrace.messages.config import Endpoint
+from headrace.messages.config import Config, Endpoint
 from headrace.messages.revision import Revision
 from headrace.store.deployment import Deployment
 from headrace.subjects import bucket_space
@@ -33,16 +32,18 @@ class LoadedAgent:
             await deployment.blobs.put(bucket_space("executor", pool), self.seed)
         await deployment.index.put_revision(self.revision)
 
-    async def publish(self, deployment: Deployment) -> None:
-        """Make this the revision that new turns get."""
+    async def publish(self, deployment: Deployment, *, replace: bool = True) -> None:
+        """Make this the revision that new turns get. Without `replace`, only if the agent has none."""
         await self.store(deployment)
-        await deployment.index.set_current(self.revision)
+        await deployment.index.set_current(self.revision, replace)
 
 
-def load_agent(folder: Path | str | None = None, *, model: str | Endpoint | None = None) -> LoadedAgent:
+def load_agent(
+    folder: Path | str | None = None, *, model: str | Endpoint | None = None, sandbox: str | None = None
+) -> LoadedAgent:
     """Read a folder and import its tools. With no folder, this is the built-in general agent."""
-    folder = None if folder is None else checked_folder(Path(folder))
-    config = files.read_config(folder)
+    folder = None if folder is None else files.checked_folder(Path(folder))
+    config = with_backend(files.read_config(folder), sandbox)
     if isinstance(model, Endpoint):
         config = msgspec.structs.replace(config, model=model.model, models=config.models | {model.model: model})
     elif model:
@@ -52,7 +53,7 @@ def load_agent(folder: Path | str | None = None, *, model: str | Endpoint | None
     code = archive = None
     tools: dict[str, Tool] = {}
     if folder:
-        name = config.name or default_name(folder)
+        name = files.agent_name(folder, config)
         instructions = files.read_text(files.find(folder, files.INSTRUCTIONS) or folder).strip()
         if found := files.find(folder, "tools"):
             code, tools = load_tools(name, found)
@@ -63,14 +64,11 @@ def load_agent(folder: Path | str | None = None, *, model: str | Endpoint | None
     return LoadedAgent(Revision(FORMAT, name, instructions, config, specs, code, seed_id), tools, archive)
 
 
-def checked_folder(folder: Path) -> Path:
-    if not folder.is_dir():
-        raise SetupError(f"There is no folder {folder}. Correct --agent, or make one with `headrace init`.")
-    if not files.find(folder, files.INSTRUCTIONS):
-        raise SetupError(f"{folder} is not an agent: it has no {files.INSTRUCTIONS}. Add that file.")
-    return folder.resolve()
-
-
-def default_name(folder: Path) -> str:
-    """The folder's name, as far as a subject can hold it."""
-    return re.sub(r"[^a-z0-9_]+", "-", folder.name.lower()).strip("-_")[:64] or "agent"
+def with_backend(config: Config, backend: str | None) -> Config:
+    if backend is None:
+        return config
+    try:
+        policy = msgspec.convert(msgspec.to_builtins(config.sandbox) | {"backend": backend}, type(config.sandbox))
+    except msgspec.ValidationError:
+        raise UsageError(f"There is no sandbox {backend!r}. Use `default`, or `local` for no confinement.") from None
+    return msgspec.structs.replace(config, sandbox=policy)

@@ -2,15 +2,11 @@
 
 import asyncio
 import logging
-import os
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from nats.aio.client import Client as Connection
 
-from headrace import ids
 from headrace.bus.connection import connect
 from headrace.bus.embedded import EmbeddedServer
 from headrace.errors import HeadraceError
@@ -18,18 +14,6 @@ from headrace.errors import HeadraceError
 log = logging.getLogger("headrace")
 
 _CLOSE_SECS = 2
-
-
-def home() -> Path:
-    return Path(os.environ.get("HEADRACE_HOME") or "~/.headrace").expanduser().absolute()
-
-
-def default_data(agent_folder: Path | None = None) -> Path:
-    """One data folder for each agent folder."""
-    if agent_folder is None:
-        return home() / "data" / "general"
-    folder = agent_folder.resolve()
-    return home() / "data" / f"{re.sub(r'[^A-Za-z0-9_-]+', '-', folder.name)[:40]}-{ids.key(ascii(str(folder)))[:8]}"
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
@@ -15,7 +15,8 @@ from nats.aio.msg import Msg
 
 from headrace import ids, subjects
 from headrace.bus.embedded import EmbeddedServer
-from headrace.bus.reach import default_data, reach
+from headrace.bus.embedded.home import default_data
+from headrace.bus.reach import reach
 from headrace.client import activity, runs
 from headrace.messages.base import encode
 from headrace.messages.entries import CancelRequested
@@ -72,17 +73,19 @@ class Client:
 
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
+        self.connection = deployment.bus.connection
         self._waiters: dict[str, list[asyncio.Future[Result]]] = {}
 
     @classmethod
-    @asynccontextmanager
-    async def connect(cls, url: str | None = None, **where: Unpack[Where]) -> AsyncIterator[Self]:
+    def connect(cls, url: str | None = None, **where: Unpack[Where]) -> AbstractAsyncContextManager[Self]:
         agent, data = where.get("agent"), where.get("data")
         embedded = EmbeddedServer(Path(data) if data else default_data(Path(agent) if agent else None))
-        async with (
-            reach(url or (None if data else os.environ.get("NATS_URL")) or embedded) as connection,
-            cls.on(connection, where.get("root", subjects.DEFAULT_ROOT)) as client,
-        ):
+        return cls.at(url or os.environ.get("NATS_URL") or embedded, where.get("root", subjects.DEFAULT_ROOT))
+
+    @classmethod
+    @asynccontextmanager
+    async def at(cls, server: str | EmbeddedServer, root: str = subjects.DEFAULT_ROOT) -> AsyncIterator[Self]:
+        async with reach(server) as connection, cls.on(connection, root) as client:
             yield client
 
     @classmethod
@@ -129,6 +132,11 @@ class Client:
             ):
                 await asyncio.sleep(pause := min(pause * 1.5, 1))
         return marker.run
+
+    async def was_rejected(self, task: Ticket | str) -> bool:
+        """Whether the task was taken in and refused. Its result then says why."""
+        marker = await self._marker(_ticket(task))
+        return marker is not None and marker.revision is None
 
     async def cancel(self, run_id: str) -> str | None:
         """Cancel the turn in progress and return its task's id, or None if there is none. Queued tasks go on."""

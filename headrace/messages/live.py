@@ -1,6 +1,7 @@
 """Messages on core NATS. None is stored, and nothing depends on one arriving."""
 
 from headrace.messages.entries import Tagged
+from headrace.subjects import Role
 
 
 class Delta(Tagged, frozen=True, tag="delta"):
@@ -8,6 +9,7 @@ class Delta(Tagged, frozen=True, tag="delta"):
 
     run: str
     call: str
+    role: Role
     offset: int
     """How many characters came before. Zero, after more than that, starts a new attempt."""
     text: str

@@ -41,9 +41,10 @@ class Index:
         catalog, _ = await self._get("agents", Catalog)
         return catalog.agents if catalog else {}
 
-    async def set_current(self, revision: Revision) -> None:
+    async def set_current(self, revision: Revision, replace: bool) -> None:
         def change(old: Catalog | None) -> Catalog:
-            return Catalog(FORMAT, (old.agents if old else {}) | {revision.name: revision.id})
+            agents, this = old.agents if old else {}, {revision.name: revision.id}
+            return Catalog(FORMAT, agents | this if replace else this | agents)
 
         await self._update("agents", Catalog, change)
 

@@ -11,7 +11,6 @@ from anyio.from_thread import start_blocking_portal
 from headrace.actors import KINDS, Options, serve
 from headrace.agent.folder import load_agent
 from headrace.bus.embedded import EmbeddedServer
-from headrace.bus.reach import reach
 from headrace.client import BlockingClient, Client
 from headrace.testing.model import ScriptedModel
 from headrace.testing.script import Script
@@ -46,9 +45,9 @@ def start_stack(
 
         @asynccontextmanager
         async def hosted() -> AsyncIterator[Client]:
-            async with reach(server) as connection, Client.on(connection) as client:
+            async with Client.at(server) as client:
                 await loaded.publish(client.deployment)
-                async with serve(connection, options, kinds):
+                async with serve(client.connection, options, kinds):
                     yield client
 
         portal = stack.enter_context(start_blocking_portal())

@@ -1,0 +1,176 @@
+"""The commands and their options. Each imports its code when it runs, so that `--help` stays quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from headrace.cli.command import Target, command
+
+app = typer.Typer(
+    help="Run AI agents that survive the death of any process.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+RunId = Annotated[str, Argument(metavar="RUN")]
+Model = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="In place of the agent's own model.")]
+Sandbox = Annotated[str | None, Option(metavar="BACKEND", help="`default`, or `local` for no confinement.")]
+Drain = Annotated[
+    float, Option(min=0, envvar="HEADRACE_DRAIN_SECS", help="How long calls in progress get to end after SIGTERM.")
+]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"headrace {version('headrace')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(_: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
+    pass
+
+
+@command(app)
+async def run(
+    target: Target,
+    words: Annotated[list[str] | None, Argument(metavar="TEXT", help="The task, or - to read it from stdin.")] = None,
+    model: Model = None,
+    workspace: Annotated[Path | None, Option(metavar="DIR", help="Work in place in this folder.")] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="`--resume [RUN] [TEXT]` continues a run, by default the last unfinished one.")
+    ] = False,
+    sandbox: Sandbox = None,
+    drain_secs: Drain = 30,
+) -> int:
+    """Take one task to its end, hosting the actors that it needs."""
+    server = target.server(find=False)
+    from headrace.cli.run import Request, run
+
+    return await run(target, server, Request(words or [], model, workspace, resume, sandbox, drain_secs))
+
+
+@command(app)
+async def up(
+    target: Target,
+    model: Model = None,
+    without: Annotated[str, Option(metavar="KIND,...", help="Leave these actors to other processes.")] = "",
+    sandbox: Sandbox = None,
+    drain_secs: Drain = 30,
+) -> None:
+    """Publish the agent and host every actor."""
+    server = target.server(find=False)
+    from headrace.cli.hosting import up
+
+    await up(target, server, without, model, sandbox, drain_secs)
+
+
+@command(app)
+async def actor(
+    target: Target,
+    kinds: Annotated[list[str], Argument(metavar="KIND...", help="supervisor, model, executor or host.")],
+    pool: Annotated[str | None, Option(metavar="NAME", help="Serve this pool, not the agent's.")] = None,
+    model: Model = None,
+    sandbox: Sandbox = None,
+    drain_secs: Drain = 30,
+) -> None:
+    """Host only these actors."""
+    from headrace.cli.hosting import actor
+
+    await actor(target, kinds, pool, model, sandbox, drain_secs)
+
+
+@command(app)
+async def publish(target: Target, model: Model = None, sandbox: Sandbox = None) -> None:
+    """Make the agent's folder the revision that new turns get."""
+    from headrace.cli.hosting import publish
+
+    await publish(target, model, sandbox)
+
+
+@command(app)
+async def submit(
+    target: Target,
+    text: Annotated[str, Argument(metavar="TEXT", help="The task, or - to read it from stdin.")],
+    task_id: Annotated[str | None, Option(metavar="ID", help="The same id never starts work twice.")] = None,
+    to: Annotated[str | None, Option(metavar="NAME", help="A published agent; by default that of --agent.")] = None,
+    run: Annotated[str | None, Option("--run", metavar="RUN", help="Add a turn to this run.")] = None,
+    address: Annotated[str | None, Option(help="Add a turn to the run at this address, or open one there.")] = None,
+    wait: Annotated[bool, Option("--wait", help="Wait for the result, and print it.")] = False,
+) -> int:
+    """Publish a task for the actors that are up."""
+    from headrace.cli.tasks import submit
+
+    return await submit(target, text, wait, task_id=task_id, agent=to, run_id=run, address=address)
+
+
+@command(app)
+async def cancel(target: Target, run: RunId) -> None:
+    """Stop a run's turn, and the command or model call in progress."""
+    from headrace.cli.tasks import cancel
+
+    await cancel(target, run)
+
+
+@command(app)
+async def tail(
+    target: Target,
+    run: Annotated[str | None, Argument(metavar="[RUN]", help="By default, every run.")] = None,
+    cursor: Annotated[
+        str | None,
+        Option(help="`start`, `now`, or an event's cursor. By default `start` for one run and `now` for all."),
+    ] = None,
+    follow: Annotated[
+        bool | None, Option(help="Go on for ever, or stop at what is stored. By default, until the run is at rest.")
+    ] = None,
+) -> None:
+    """Replay activity from a cursor, then follow it live."""
+    from headrace.cli.reading import tail
+
+    await tail(target, run, cursor, follow)
+
+
+@command(app)
+async def runs(target: Target, limit: Annotated[int, Option(min=1)] = 50) -> None:
+    """List runs, the latest first."""
+    from headrace.cli.reading import runs
+
+    await runs(target, limit)
+
+
+@command(app)
+async def show(target: Target, run: RunId) -> None:
+    """Print one run."""
+    from headrace.cli.reading import show
+
+    await show(target, run)
+
+
+@command(app)
+async def init(target: Target, folder: Annotated[Path | None, Argument(metavar="[DIR]")] = None) -> None:
+    """Make an agent's folder, by default in the working directory."""
+    from headrace.cli.init import init
+
+    init(target, folder or target.agent or Path())
+
+
+@command(app)
+async def doctor(target: Target, model: Model = None) -> int:
+    """Check the agent, the model, the server and the sandbox."""
+    from headrace.cli.doctor import doctor
+
+    return await doctor(target, model)
+
+
+@command(app)
+async def demo(target: Target, model: Model = None) -> int:
+    """Watch an agent repair a failing test while its executor is killed."""
+    from headrace.cli.demo import demo
+
+    return await demo(target, model)

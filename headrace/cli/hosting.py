@@ -1,0 +1,107 @@
+"""`up`, `actor` and `publish`."""
+
+import msgspec
+
+from headrace import ids
+from headrace.actors import KINDS, Options, serve
+from headrace.actors.hosting import checked_kinds
+from headrace.agent import files
+from headrace.agent.folder import LoadedAgent, load_agent, with_backend
+from headrace.bus.connection import without_secrets
+from headrace.bus.embedded import EmbeddedServer
+from headrace.cli import output
+from headrace.cli.signals import Signals
+from headrace.cli.target import Target
+from headrace.client import Client
+from headrace.errors import UsageError
+from headrace.messages.config import Config, Pools
+from headrace.store.deployment import Deployment
+from headrace.subjects import is_private
+
+
+async def up(
+    target: Target, server: str | EmbeddedServer, without: str, model: str | None, sandbox: str | None, drain: float
+) -> None:
+    left_out = checked_kinds(without.replace(",", " ").split())
+    kinds = [kind for kind in KINDS if kind not in left_out]
+    agent = load_agent(target.agent, model=model, sandbox=sandbox)
+    if "model" in kinds:
+        from headrace.actors.model import check_model
+
+        check_model(agent.revision.config)
+    await _host(target, server, kinds, agent, agent.revision.config, drain, publish=True)
+
+
+async def actor(
+    target: Target, kinds: list[str], pool: str | None, model: str | None, sandbox: str | None, drain: float
+) -> None:
+    kinds = checked_kinds(",".join(kinds).split(","))
+    if pool and is_private(ids.checked_name("a pool", pool)):
+        raise UsageError(f"The pool {pool} belongs to a `headrace run` command. Choose another name.")
+    if "host" in kinds and not target.agent:
+        raise UsageError("A host runs the Python tools of one agent. Name its folder with --agent.")
+    server = target.server()
+    # Only these need the agent's code, and the others do not import it.
+    needs_code = model or (target.agent and {"supervisor", "host"} & set(kinds))
+    agent = load_agent(target.agent, model=model, sandbox=sandbox) if needs_code else None
+    config = agent.revision.config if agent else with_backend(files.read_config(target.agent), sandbox)
+    if pool:
+        config = msgspec.structs.replace(config, pools=Pools.all(pool))
+    await _host(target, server, kinds, agent, config, drain, publish=bool(model))
+
+
+async def publish(target: Target, model: str | None, sandbox: str | None) -> None:
+    agent = load_agent(target.agent, model=model, sandbox=sandbox)
+    async with target.client() as client:
+        await agent.publish(client.deployment)
+    revision = agent.revision
+    if target.json:
+        output.json({"agent": revision.name, "revision": revision.id})
+    else:
+        output.line(f"Published {revision.name} at revision {revision.id}.")
+
+
+async def _host(
+    target: Target,
+    server: str | EmbeddedServer,
+    kinds: list[str],
+    agent: LoadedAgent | None,
+    config: Config,
+    drain_secs: float,
+    *,
+    publish: bool,
+) -> None:
+    options = Options(
+        root=target.root, agent=agent, pools=config.pools, data=target.data_folder, sandbox=config.sandbox, drain_secs=0
+    )
+    async with Client.at(server, target.root) as client:
+        if agent:
+            await _offer(client.deployment, agent, publish)
+        async with serve(client.connection, options, kinds) as actors:
+            signals = Signals(patient=True)
+            _announce(target, server, kinds, agent)
+            await signals.race(actors, None, drain_secs)
+
+
+async def _offer(deployment: Deployment, agent: LoadedAgent, publish: bool) -> None:
+    """Publish a revision that is new. One that was replaced stays so, or an old replica would undo a release."""
+    index, revision = deployment.index, agent.revision
+    await agent.publish(deployment, replace=publish and not await index.was_current(revision))
+    current = (await index.agents())[revision.name]
+    if current != revision.id and (publish or (await index.revision(current)).code != revision.code):
+        output.note(
+            f"New turns of {revision.name} get revision {current}, and this folder is {revision.id}. "
+            "To use this one, run `headrace publish` with the same options."
+        )
+
+
+def _announce(target: Target, server: str | EmbeddedServer, kinds: list[str], agent: LoadedAgent | None) -> None:
+    url = ",".join(map(without_secrets, server.split(","))) if isinstance(server, str) else server.url
+    seed_file = None if isinstance(server, str) else str(server.seed_file)
+    name = agent.revision.name if agent else None
+    if target.json:
+        output.json({"status": "ready", "actors": kinds, "agent": name, "nats": url, "nkey_seed_file": seed_file})
+        return
+    output.line(f"ready: {', '.join(kinds) or 'no actors'}{f' for {name}' if name else ''} on {url}", "green")
+    if seed_file:
+        output.line(f"Other NATS clients sign in with the NKey seed in {seed_file}", "dim")

@@ -1,0 +1,35 @@
+"""Which run `run --resume` means."""
+
+from headrace import ids, subjects
+from headrace.client import Client, runs
+from headrace.errors import UsageError
+from headrace.messages.entries import Submitted
+from headrace.run.state import Run
+
+_SEARCHED_RUNS = 200
+
+
+async def find_run(client: Client, words: list[str]) -> tuple[Run, Submitted, str]:
+    """The run, its latest task, and the text for a new turn, if any."""
+    named = next(filter(ids.is_run_id, words), None)
+    text = " ".join(word for word in words if word is not named)
+    if named:
+        run, last = await _load(client, named)
+        if last is None:
+            raise UsageError(f"Run {named} was not started by `headrace run`. It goes on under `headrace up`.")
+        return run, last, text
+
+    # With no id, the text can only be the interrupted command's own, typed again.
+    for summary in await client.runs(_SEARCHED_RUNS):
+        if summary.state in ("pending", "running"):
+            run, last = await _load(client, summary.run_id)
+            if last and text in ("", last.text):
+                return run, last, ""
+    which = "with that text " if text else ""
+    raise UsageError(f"No unfinished run {which}is here. Name one: headrace run --resume RUN [TEXT].")
+
+
+async def _load(client: Client, run_id: str) -> tuple[Run, Submitted | None]:
+    run, entries = await runs.load(client.deployment, run_id)
+    last = next((entry.body for entry in reversed(entries) if isinstance(entry.body, Submitted)), None)
+    return run, last if last and last.plan.pools.model == subjects.private_pool(run_id) else None

@@ -1,0 +1,46 @@
+"""Stopping a command that hosts actors."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from headrace.actors import Actors
+
+T = TypeVar("T")
+
+
+class Signals:
+    """SIGTERM drains the actors. So does Ctrl-C if `patient`. Any second signal ends the drain."""
+
+    def __init__(self, *, patient: bool) -> None:
+        loop = asyncio.get_running_loop()
+        self._stop: asyncio.Future[None] = loop.create_future()
+        self._hurry: asyncio.Future[None] = loop.create_future()
+        loop.add_signal_handler(signal.SIGTERM, self._heard, False)
+        loop.add_signal_handler(signal.SIGINT, self._heard, not patient)
+
+    async def race(self, actors: Actors, work: Awaitable[T] | None, drain_secs: float) -> T | None:
+        """The result of `work`, or None after a signal, once the actors have drained."""
+        watching = asyncio.ensure_future(actors.watch())
+        working = asyncio.ensure_future(work) if work else asyncio.get_running_loop().create_future()
+        try:
+            await asyncio.wait([watching, working, self._stop], return_when=asyncio.FIRST_COMPLETED)
+            if watching.done():
+                watching.result()
+            if working.done():
+                return working.result()
+        finally:
+            watching.cancel()
+            working.cancel()
+            await asyncio.gather(watching, working, return_exceptions=True)
+        draining = asyncio.ensure_future(actors.drain(drain_secs))
+        await asyncio.wait([draining, self._hurry], return_when=asyncio.FIRST_COMPLETED)
+        draining.cancel()
+        await asyncio.gather(draining, return_exceptions=True)
+        return None
+
+    def _heard(self, hurry: bool) -> None:
+        for future in (self._stop, self._hurry) if hurry or self._stop.done() else (self._stop,):
+            if not future.done():
+                future.set_result(None)

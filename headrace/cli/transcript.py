@@ -1,0 +1,122 @@
+"""Events as lines that a person reads."""
+
+import sys
+from typing import TextIO
+
+from headrace.cli import output
+from headrace.messages import entries
+from headrace.messages.base import encode
+from headrace.messages.live import Delta
+from headrace.messages.wire import Result, Usage
+
+_MAX_LINES = 12
+_MAX_LINE_CHARS = 400
+_CONFIGURATION_REASONS = ("no_model", "unknown_model", "missing_credentials", "invalid_credentials", "unknown_agent")
+
+
+class Transcript:
+    def __init__(self, stream: TextIO, *, many_runs: bool = False) -> None:
+        self._stream = stream
+        self._many_runs = many_runs
+        self._shown: dict[tuple[str, str], int] = {}
+        """For each call in progress, how far its live text has come."""
+        self._open_line: tuple[str, str] | None = None
+
+    def add(self, run: str, body: entries.Body | Delta) -> None:
+        match body:
+            case Delta():
+                self._delta(body)
+            case entries.Submitted():
+                self._lines(run, body.text, "> ", "cyan")
+            case entries.Rejected():
+                self._lines(run, body.sent, "> ", "cyan")
+            case entries.Replied():
+                self._write(run, body.call, body.text[self._shown.pop((run, body.call), 0) :])
+                self.end_line()
+            case entries.CallTool():
+                self._lines(run, _call(body), "$ " if body.tool == "bash" else "* ", "yellow")
+            case entries.Returned():
+                if not self._shown.pop((run, body.call), 0):
+                    self._lines(run, body.text, "  ", "red" if body.is_error and body.exit_code is None else "dim")
+                elif body.is_error or body.exit_code:
+                    self._lines(run, body.text.rstrip().rpartition("\n")[2], "  ", "dim")
+            case entries.Unknown():
+                self._shown.pop((run, body.call), None)
+                self._lines(run, "Outcome unknown: its worker was lost. The model is told so.", "  ", "magenta")
+            case entries.Closed() | entries.Failed():
+                self._shown.pop((run, body.call), None)
+            case entries.Reported():
+                result = body.result
+                if result.error:
+                    self._lines(run, result.error, "", "red")
+                self._lines(run, summary(result), "", "green" if result.state == "completed" else "red")
+            case entries.CallModel() | entries.Started() | entries.CancelRequested() | entries.Faulted():
+                pass
+
+    def end_line(self) -> None:
+        if self._open_line:
+            self._open_line = None
+            output.write("\n", self._stream)
+
+    def _delta(self, delta: Delta) -> None:
+        key = delta.run, delta.call
+        if delta.offset < self._shown.get(key, 0):
+            self._lines(delta.run, "(That broke off, and starts again.)", "", "dim")
+        self._shown[key] = delta.offset + len(delta.text)
+        if delta.role == "model":
+            self._write(*key, delta.text)
+        else:
+            self._write(*key, delta.text, "  ", "dim")
+
+    def _lines(self, run: str, text: str, indent: str, colour: str) -> None:
+        lines = text.rstrip().split("\n")
+        kept = [line if len(line) <= _MAX_LINE_CHARS else line[:_MAX_LINE_CHARS] + "..." for line in lines[:_MAX_LINES]]
+        if len(lines) > _MAX_LINES:
+            kept.append(f"... {len(lines) - _MAX_LINES} more lines")
+        self.end_line()
+        self._write(run, "", "\n".join(kept), indent, colour)
+        self.end_line()
+
+    def _write(self, run: str, call: str, text: str, indent: str = "", colour: str | None = None) -> None:
+        if text and self._open_line not in (None, (run, call)):
+            self.end_line()
+        for piece in output.inert(text).splitlines(keepends=True):
+            if self._open_line is None:
+                piece = indent + piece
+                if self._many_runs:
+                    output.write(f"{run} ", self._stream, "blue")
+            output.write(piece, self._stream, colour)
+            self._open_line = None if piece.endswith("\n") else (run, call)
+
+
+def _call(order: entries.CallTool) -> str:
+    if order.tool == "bash" and isinstance(command := order.arguments.get("command"), str):
+        return command
+    if order.workspace and isinstance(path := order.arguments.get("path"), str):
+        return f"{order.tool} {path}"
+    return f"{order.tool} {encode(order.arguments).decode()}"
+
+
+def cost(usage: Usage) -> str:
+    price = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {price}"
+
+
+def summary(result: Result) -> str:
+    reason = "" if result.reason in ("finished", result.state) else f" ({result.reason})"
+    return f"{result.state}{reason}: run {result.run_id}, {cost(result.usage)}"
+
+
+def conclude(result: Result, *, as_json: bool, response_shown: bool = False) -> int:
+    """Print how a turn ended, and give the exit status for that."""
+    if as_json:
+        output.json(result)
+    else:
+        if result.response and not response_shown:
+            output.data(result.response)
+        if result.error:
+            output.error(result.error)
+        output.write(summary(result) + "\n", sys.stderr, "green" if result.state == "completed" else "red")
+    if result.state == "failed":
+        return 3 if result.reason in _CONFIGURATION_REASONS else 1
+    return {"completed": 0, "cancelled": 1, "waiting": 4}[result.state]
