@@ -7,7 +7,8 @@ from pathlib import Path
 from headrace.actors.driver import Delivery, Driver, Queue
 from headrace.actors.runs import Runs
 from headrace.agent.folder import LoadedAgent
-from headrace.messages.config import Pools, SandboxPolicy
+from headrace.messages.config import Pools
+from headrace.messages.sandbox import SandboxPolicy
 from headrace.store.deployment import Deployment
 from headrace.subjects import DEFAULT_ROOT
 

@@ -1,12 +1,13 @@
 """The schema of `headrace.toml`. A revision stores it, so it names secrets and never holds one."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
 from headrace.ids import NAME_PATTERN
 from headrace.messages.base import Data
 from headrace.messages.models import Endpoint as Endpoint
+from headrace.messages.sandbox import SandboxPolicy
 from headrace.subjects import DEFAULT_POOL, Role
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
@@ -17,12 +18,6 @@ class Limits(Data, frozen=True, forbid_unknown_fields=True):
     """`[limits]`"""
 
     max_steps: Positive = 50
-
-
-class SandboxPolicy(Data, frozen=True, forbid_unknown_fields=True):
-    """`[sandbox]`"""
-
-    backend: Literal["default", "local"] = "default"
 
 
 class Pools(Data, frozen=True, forbid_unknown_fields=True):

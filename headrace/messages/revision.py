@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from headrace import ids
 from headrace.messages.base import Data, encode
-from headrace.messages.config import Config, Limits, Pools, SandboxPolicy
+from headrace.messages.config import Config, Limits, Pools
+from headrace.messages.sandbox import SandboxPolicy
 
 
 class Route(Data, frozen=True):
