@@ -84,8 +84,8 @@ class Worker:
         lane = subjects.call_lane(self._role, self._pool, order.lane)
         attempt = self._attempts[entry.run, order.call] = _Attempt(entry, order, lane, order.after, monotonic())
         try:
-            fresh = self._site.runs.just_ordered(entry.run, order.call) and delivery.first
             if order.replay_safe:
+                fresh = await self._site.runs.just_ordered(entry, order.call) and delivery.first
                 if fresh or await self._is_open(attempt):
                     await self._do(attempt)
             elif await self._claim(attempt):

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
@@ -54,7 +54,7 @@ async def _call(tool: Tool, order: CallTool, threads: ThreadPoolExecutor) -> Ret
         if inspect.iscoroutinefunction(tool.function):
             value = await function()
         else:
-            value = await asyncio.get_running_loop().run_in_executor(threads, function)
+            value = await asyncio.get_running_loop().run_in_executor(threads, _in_thread, function)
             if inspect.isawaitable(value):
                 value = await value
         output = value.encode(errors="replace") if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str)
@@ -66,3 +66,10 @@ async def _call(tool: Tool, order: CallTool, threads: ThreadPoolExecutor) -> Ret
             order.call, f"The tool ran, but its result is over the limit of {MAX_TEXT_BYTES:,} bytes.", True
         )
     return Returned(order.call, output.decode())
+
+
+def _in_thread(function: Callable[[], object]) -> object:
+    try:
+        return function()
+    except StopIteration as error:  # A future cannot carry this one, and would never end.
+        raise RuntimeError("the tool raised StopIteration") from error

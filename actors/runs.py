@@ -1,7 +1,9 @@
 """What the actors of one process remember of runs. Any of it can be dropped at any moment."""
 
+import asyncio
 from collections import OrderedDict
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from time import monotonic
 
@@ -32,7 +34,7 @@ class Runs:
         self._deployment = deployment
         self._cached: OrderedDict[str, Cached] = OrderedDict()
         self._size_bytes = 0
-        self._ordered: OrderedDict[tuple[str, str], tuple[float, int]] = OrderedDict()
+        self._ordered: OrderedDict[tuple[str, str], tuple[asyncio.Future[int | None], float, int]] = OrderedDict()
 
     def get(self, run: str) -> Cached:
         """The run as far as it is known here, which may be not at all."""
@@ -67,13 +69,31 @@ class Runs:
                 self.fold(cached, entry)
                 cached.read_through = max(cached.read_through, entry.seq)
 
-    def note_order(self, run: str, call: str) -> None:
-        """The supervisor in this process is about to order the call."""
-        self._ordered[run, call] = (monotonic(), self._deployment.bus.reconnects)
+    @contextmanager
+    def ordering(self, run: str, call: str) -> Iterator[asyncio.Future[int | None]]:
+        """Around the supervisor's append of an order. It sets the future to the sequence that it got."""
+        stored: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        self._ordered[run, call] = (stored, monotonic(), self._deployment.bus.reconnects)
         if len(self._ordered) > MAX_RUNS:
             self._ordered.popitem(last=False)
+        try:
+            yield stored
+        finally:
+            if not stored.done():
+                stored.set_result(None)
 
-    def just_ordered(self, run: str, call: str) -> bool:
-        """True, once, if the order is too young to have been served before, by a server that stayed up."""
-        at, reconnects = self._ordered.pop((run, call), (0.0, -1))
-        return reconnects == self._deployment.bus.reconnects and monotonic() - at < FRESH_SECS
+    async def just_ordered(self, order: Entry, call: str) -> bool:
+        """True, once, if this process has just written the order, to a server that has stayed up.
+
+        No worker can have served it yet. The delivery can overtake the answer to the append, so this waits.
+        """
+        if (noted := self._ordered.pop((order.run, call), None)) is None:
+            return False
+        stored, at, reconnects = noted
+        if not stored.done():
+            await asyncio.wait([stored])
+        return (
+            stored.result() == order.seq
+            and reconnects == self._deployment.bus.reconnects
+            and monotonic() - at < FRESH_SECS
+        )

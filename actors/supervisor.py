@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
 
 from headrace import ids, subjects
 from headrace.actors import intake
@@ -71,13 +72,17 @@ class Supervisor:
         deployment, body = self._deployment, owed.body
         # Taken before any await: another actor here may fold entries meanwhile, and this must then lose.
         prev = run.tails.get(owed.lane, 0)
+        append = partial(
+            deployment.journal.append, run.id, owed.lane, body, prev=prev, cause=owed.cause, facts=owed.facts
+        )
+        if isinstance(body, Call) and body.replay_safe:
+            with self._runs.ordering(run.id, body.call) as stored:
+                entry = await append(trace=run.trace)
+                stored.set_result(entry.seq if entry else None)
+            return entry
         if isinstance(body, Reported):
             await publish_result(deployment, body.result)
-        elif isinstance(body, Call):
-            self._runs.note_order(run.id, body.call)
-        entry = await deployment.journal.append(
-            run.id, owed.lane, body, prev=prev, cause=owed.cause, facts=owed.facts, trace=run.trace
-        )
+        entry = await append(trace=run.trace)
         if entry and isinstance(body, Closed):
             _, role, pool, _ = owed.lane.split(".")
             await deployment.bus.send(deployment.names.stop(role, pool), encode(Stop(run.id, body.call)))

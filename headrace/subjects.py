@@ -87,7 +87,7 @@ class Subjects:
     def entry(self, run: str, lane: str = ">") -> str:
         return self.entries(self.shard(run), run, lane)
 
-    def entries(self, shard: int, run: str = "*", lane: str = ">") -> str:
+    def entries(self, shard: int | str, run: str = "*", lane: str = ">") -> str:
         return f"{self.root}.run.{shard}.{run}.{lane}"
 
     @staticmethod

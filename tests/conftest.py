@@ -3,6 +3,10 @@ import re
 
 import pytest
 
+from headrace.testing import ScriptedModel
+from tests.support.hosting import TOOLS
+from tests.support.processes import Cli, NatsServer
+
 pytest_plugins = ["headrace.testing.fixtures"]
 
 
@@ -27,3 +31,44 @@ def make_agent(tmp_path):
         return folder
 
     return make
+
+
+@pytest.fixture
+def agent(make_agent):
+    """An agent with the Python tool `note`."""
+    return make_agent({"tools/notes.py": TOOLS, "headrace.toml": "[limits]\nmax_steps = 500\n"})
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def cli(tmp_path, model):
+    """Runs `headrace` commands, whose `openai/scripted` is `model`."""
+    folder = tmp_path / "cwd"
+    folder.mkdir()
+    commands = Cli(folder)
+    commands.env = dict(model.env)
+    yield commands
+    commands.stop()
+
+
+@pytest.fixture
+def make_server(tmp_path):
+    servers = []
+
+    def make(**settings):
+        servers.append(NatsServer(tmp_path, **settings).start())
+        return servers[-1]
+
+    yield make
+    for server in servers:
+        server.kill()
+
+
+@pytest.fixture
+def server(make_server):
+    return make_server()

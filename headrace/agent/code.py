@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from codecs import BOM_UTF8
 from importlib import import_module, invalidate_caches
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -14,12 +15,9 @@ from headrace.errors import SetupError
 
 
 def load_tools(agent: str, folder: Path) -> tuple[str, dict[str, Tool]]:
-    """A hash of the code, and its tools by name. The hash is the same for a checkout with CRLF."""
+    """A hash of the code, and its tools by name."""
     sources = sorted(path for path in folder.rglob("*.py") if not path.name.startswith("."))
-    listing = [agent] + [
-        f"{path.relative_to(folder).as_posix()} {ids.digest(b'|'.join(path.read_bytes().splitlines()))}"
-        for path in sources
-    ]
+    listing = [agent] + [f"{path.relative_to(folder).as_posix()} {_source_hash(path)}" for path in sources]
     code = ids.key("\n".join(listing))[:16]
 
     # A package of its own lets the files import each other, and two agents each have a `search.py`.
@@ -39,6 +37,14 @@ def load_tools(agent: str, folder: Path) -> tuple[str, dict[str, Tool]]:
             if name in SANDBOX_TOOLS or tools.setdefault(name, tool).function is not function:
                 raise SetupError(f"{path}: there is already a tool called {name}. Rename this one.")
     return code, tools
+
+
+def _source_hash(path: Path) -> str:
+    """The same for a file saved with CRLF or a BOM, as the code is."""
+    try:
+        return ids.digest(b"\n".join(path.read_bytes().removeprefix(BOM_UTF8).splitlines()))
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def _import(package: str, path: Path) -> dict[str, object]:

@@ -36,6 +36,13 @@ def find(folder: Path, name: str) -> Path | None:
     return found[0] if found else None
 
 
+def find_folder(folder: Path, name: str) -> Path | None:
+    found = find(folder, name)
+    if found and not found.is_dir():
+        raise SetupError(f"{found} is not a folder. Make it one, or rename it.")
+    return found
+
+
 def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:

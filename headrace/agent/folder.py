@@ -55,9 +55,9 @@ def load_agent(
     if folder:
         name = files.agent_name(folder, config)
         instructions = files.read_text(files.find(folder, files.INSTRUCTIONS) or folder).strip()
-        if found := files.find(folder, "tools"):
+        if found := files.find_folder(folder, "tools"):
             code, tools = load_tools(name, found)
-        if found := files.find(folder, "context"):
+        if found := files.find_folder(folder, "context"):
             archive = seed.pack(found.resolve())
     specs = (*builtin.sandbox_tool_specs(), *(tool.spec for tool in tools.values()))
     seed_id = ids.digest(archive) if archive else None

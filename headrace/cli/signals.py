@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from headrace.actors import Actors
+from headrace.cli import output
 
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ class Signals:
             watching.cancel()
             working.cancel()
             await asyncio.gather(watching, working, return_exceptions=True)
+        if not self._hurry.done():
+            output.note(f"Draining: calls in progress have {drain_secs:g} s to end. Signal again to stop now.")
         draining = asyncio.ensure_future(actors.drain(drain_secs))
         await asyncio.wait([draining, self._hurry], return_when=asyncio.FIRST_COMPLETED)
         draining.cancel()

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
@@ -16,21 +16,20 @@ from nats.aio.msg import Msg
 from headrace import ids, subjects
 from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.embedded.home import default_data
+from headrace.bus.jetstream import Stored
 from headrace.bus.reach import reach
 from headrace.client import activity, runs
 from headrace.messages.base import encode
-from headrace.messages.entries import CancelRequested
+from headrace.messages.entries import CancelRequested, Reported
 from headrace.messages.index import Marker
 from headrace.messages.wire import Result, Task, checked_task
 from headrace.store.deployment import Deployment, open_deployment
-from headrace.store.results import find_result, whole
+from headrace.store.results import find_result
 
 _FIRST_LOOK_SECS = 0.25
 _LAST_LOOK_SECS = 8.0
 """A result is heard as it is published. These looks find one that came while the connection was down."""
 _POLL_SECS = 0.01
-
-_decode_result = msgspec.json.Decoder(Result).decode
 
 
 class TaskFields(TypedDict, total=False):
@@ -74,7 +73,7 @@ class Client:
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
         self.connection = deployment.bus.connection
-        self._waiters: dict[str, list[asyncio.Future[Result]]] = {}
+        self._waiters: dict[str, list[asyncio.Future[Stored]]] = {}
 
     @classmethod
     def connect(cls, url: str | None = None, **where: Unpack[Where]) -> AbstractAsyncContextManager[Self]:
@@ -93,7 +92,9 @@ class Client:
     async def on(cls, connection: Connection, root: str = subjects.DEFAULT_ROOT) -> AsyncIterator[Self]:
         async with open_deployment(connection, root) as deployment:
             client = cls(deployment)
-            results = await connection.subscribe(deployment.names.results, cb=client._on_result)
+            # Not the results subject: a result is there a moment before it can be found by its task.
+            reports = deployment.names.entries("*", lane=subjects.result_lane("*"))
+            results = await connection.subscribe(reports, cb=client._on_report)
             try:
                 yield client
             finally:
@@ -175,35 +176,35 @@ class Client:
         marker = await self.deployment.index.marker(ticket.task_id)
         return marker if marker and (marker.revision or marker.origin >= ticket.origin) else None
 
-    async def _await(self, ticket: Ticket, heard: asyncio.Future[Result]) -> Result:
+    async def _await(self, ticket: Ticket, heard: asyncio.Future[Stored]) -> Result:
         pause = _FIRST_LOOK_SECS
         while True:
             await asyncio.wait([heard], timeout=pause)
             if heard.done():
-                return await whole(self.deployment, heard.result())
+                report = (await self.deployment.journal.decode(heard.result())).body
+                assert isinstance(report, Reported)
+                return report.result
             if result := await self.result(ticket):
                 return result
             pause = min(pause * 4, _LAST_LOOK_SECS)
 
     @contextmanager
-    def _listening(self, task_id: str) -> Iterator[asyncio.Future[Result]]:
-        heard: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        waiters = self._waiters.setdefault(task_id, [])
+    def _listening(self, task_id: str) -> Iterator[asyncio.Future[Stored]]:
+        heard: asyncio.Future[Stored] = asyncio.get_running_loop().create_future()
+        task_key = ids.key(task_id)
+        waiters = self._waiters.setdefault(task_key, [])
         waiters.append(heard)
         try:
             yield heard
         finally:
             waiters.remove(heard)
             if not waiters:
-                del self._waiters[task_id]
+                del self._waiters[task_key]
 
-    async def _on_result(self, message: Msg) -> None:
-        if self._waiters:
-            with suppress(msgspec.DecodeError):
-                result = _decode_result(message.data)
-                for heard in self._waiters.get(result.task_id, ()):
-                    if not heard.done():
-                        heard.set_result(result)
+    async def _on_report(self, message: Msg) -> None:
+        for heard in self._waiters.get(message.subject.rpartition(".")[2], ()):
+            if not heard.done():
+                heard.set_result(Stored(message.subject, 0, 0, message.data))
 
 
 def _ticket(task: Ticket | str) -> Ticket:

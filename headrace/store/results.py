@@ -28,14 +28,6 @@ async def publish_result(deployment: Deployment, result: Result) -> None:
     await deployment.bus.publish(deployment.names.results, data, result.result_id)
 
 
-async def whole(deployment: Deployment, result: Result) -> Result:
-    """A published result, with all of its response."""
-    if result.response_blob is None:
-        return result
-    response = (await deployment.blobs.get(subjects.BODIES, result.response_blob)).decode()
-    return msgspec.structs.replace(result, response=response, response_blob=None)
-
-
 async def find_result(deployment: Deployment, run: str, task_key: str) -> Result | None:
     entry = await deployment.journal.last(run, subjects.result_lane(task_key))
     return entry.body.result if entry and isinstance(entry.body, Reported) else None

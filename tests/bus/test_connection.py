@@ -1,0 +1,63 @@
+import re
+
+import pytest
+
+from headrace import Client
+from headrace.errors import SetupError, UnavailableError
+from tests.support.processes import free_port
+from tests.support.relay import relay_to
+
+pytestmark = pytest.mark.asyncio
+
+
+async def refusal(url):
+    with pytest.raises(SetupError) as caught:
+        async with Client.connect(url):
+            pass
+    return str(caught.value)
+
+
+async def test_a_server_that_is_down_is_named_without_its_password():
+    port = free_port()
+    message = await refusal(f"nats://me:hunter2@127.0.0.1:{port}")
+    assert f"No NATS server answers at nats://127.0.0.1:{port}: Connection refused" in message
+    assert "hunter2" not in message
+
+
+async def test_a_url_that_is_none_is_explained():
+    assert "NATS_URL" in await refusal("nats://127.0.0.1:port")
+
+
+async def test_wrong_credentials_are_named(make_server, monkeypatch):
+    server = make_server(authorization={"user": "me", "password": "right"})
+    assert "refused the credentials" in await refusal(server.url.replace("//", "//me:wrong@"))
+    async with Client.connect(server.url.replace("//", "//me:right@")) as client:
+        assert await client.runs() == []
+    monkeypatch.setenv("NATS_NKEY_SEED", "/path/to/seed")
+    assert "not an NKey seed" in await refusal(server.url)
+
+
+async def test_a_server_without_jetstream_is_explained(make_server):
+    assert "has no JetStream" in await refusal(make_server(jetstream="disabled").url)
+
+
+async def test_a_server_that_is_too_old_is_explained(server):
+    async with relay_to(server.port) as relay:
+        relay.to_client = lambda data: re.sub(rb'"version":"[^"]*"', b'"version":"2.9.10"', data)
+        assert "is version 2.9.10, and Headrace needs 2.10 or newer" in await refusal(relay.url)
+
+
+async def test_a_client_does_not_wait_for_ever_on_a_server_that_went_away(server):
+    async with Client.connect(server.url) as client:
+        client.deployment.bus.patience_secs = 0.2
+        server.kill()
+        with pytest.raises(UnavailableError, match="Check that it is running"):
+            await client.submit("Hello.")
+
+
+async def test_deployments_with_different_roots_share_nothing(server):
+    async with Client.connect(server.url) as one, Client.connect(server.url, root="staging") as other:
+        await other.submit("Hello.")
+        jetstream = one.connection.jetstream()
+        assert (await jetstream.stream_info("STAGING_TASKS")).state.messages == 1
+        assert (await jetstream.stream_info("HEADRACE_TASKS")).state.messages == 0
