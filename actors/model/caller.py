@@ -2,13 +2,13 @@
 
 from typing import Protocol
 
+from headrace.actors.model import via_litellm
 from headrace.actors.model.direct import Direct
 from headrace.actors.model.errors import ModelError
 from headrace.actors.model.prompt import History, Prompts
 from headrace.actors.model.reply import Accumulator
 from headrace.actors.model.retries import with_retries
 from headrace.actors.model.target import resolve
-from headrace.actors.model.via_litellm import ViaLitellm
 from headrace.messages.config import Config
 from headrace.messages.entries import Failed, Replied, Submitted
 from headrace.messages.revision import Revision
@@ -22,7 +22,6 @@ class Watcher(Protocol):
 class Caller:
     def __init__(self) -> None:
         self._direct = Direct()
-        self._litellm = ViaLitellm()
         self._prompts = Prompts()
 
     async def aclose(self) -> None:
@@ -31,7 +30,7 @@ class Caller:
     async def prepare(self, config: Config) -> None:
         """Load now what this agent's first call would wait for."""
         if not resolve(config).direct:
-            await self._litellm.load()
+            await via_litellm.load()
 
     async def ask(
         self, run: str, call: str, revision: Revision, task: Submitted, history: History, live: Watcher
@@ -39,7 +38,7 @@ class Caller:
         async def attempt() -> Replied:
             live.restart()
             reply = Accumulator(target, live.write)
-            await (self._direct if target.direct else self._litellm).stream(target, prompt, reply)
+            await (self._direct.stream if target.direct else via_litellm.stream)(target, prompt, reply)
             return reply.whole(call)
 
         try:

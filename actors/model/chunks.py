@@ -26,8 +26,11 @@ class CallFragment(Struct, frozen=True):
     extra_content: Opaque | None = None
 
 
-class Signatures(Struct, frozen=True):
+class Extras(Struct, frozen=True):
+    """What litellm has no other place for."""
+
     thought_signatures: list[str] | None = None
+    native_finish_reason: str | None = None
 
 
 class Delta(Struct, frozen=True):
@@ -38,7 +41,7 @@ class Delta(Struct, frozen=True):
     thinking_blocks: list[Opaque] | None = None
     reasoning_details: list[Opaque] | None = None
     reasoning_items: list[Opaque] | None = None
-    provider_specific_fields: Signatures | None = None
+    provider_specific_fields: Extras | None = None
 
 
 class Choice(Struct, frozen=True):
@@ -46,6 +49,7 @@ class Choice(Struct, frozen=True):
     message: Delta | None = None
     """From a server that does not stream."""
     finish_reason: str | None = None
+    provider_specific_fields: Extras | None = None
 
 
 class InputDetails(Struct, frozen=True):
@@ -58,6 +62,8 @@ class Counts(Struct, frozen=True):
     completion_tokens: int | None = None
     prompt_tokens_details: InputDetails | None = None
     cache_creation_input_tokens: int | None = None
+    cost: float | Opaque | None = None
+    """From OpenRouter, in US dollars. Other servers mean other things by it."""
 
 
 class Chunk(Struct, frozen=True):

@@ -13,6 +13,7 @@ _MAX_QUOTE_CHARS = 400
 
 # Providers agree on no status for these, so their words decide.
 _BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid|expired)|(invalid|incorrect)[ _](x-)?api[ _-]key", re.I)
+_NO_KEY = re.compile(r"missing (\w+ )?(api key|credentials)|locate credentials|credentials were not found", re.I)
 _NO_CREDIT = re.compile(r"insufficient[ _](quota|balance|credits)|credit balance is too low", re.I)
 _OVERFLOW = re.compile(
     r"context[ _]?(length|window|size)|(prompt|input) is too long|input token count.{0,40}exceeds|request_too_large",
@@ -39,7 +40,7 @@ class Diagnosis:
 def diagnose(target: Target, failure: AttemptError) -> Diagnosis:
     status, said = failure.status, failure.said
     quote = _quote(target, failure)
-    if status in (401, 403) or _BAD_KEY.search(said):
+    if status in (401, 403) or _BAD_KEY.search(said) or _NO_KEY.search(said):
         return _credentials(target, quote)
     if status == 402 or _NO_CREDIT.search(said):
         return Diagnosis("quota_exceeded", f"The account for {target} has no credit ({quote}).", "Add credit to it.")
@@ -68,6 +69,8 @@ def _credentials(target: Target, quote: str) -> Diagnosis:
         fix = "Name its variable in the endpoint's `key_env`." if target.endpoint.url else "Set OPENAI_API_KEY."
         return Diagnosis("missing_credentials", f"{target} wants a key, and was sent none ({quote}).", fix)
     fix = f"Set the variables that litellm reads for {target.provider}, where the model caller runs."
+    if _NO_KEY.search(quote):
+        return Diagnosis("missing_credentials", f"This host has no credentials for {target} ({quote}).", fix)
     return Diagnosis("invalid_credentials", f"{target} did not accept this host's credentials ({quote}).", fix)
 
 

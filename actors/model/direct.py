@@ -59,9 +59,10 @@ class Direct:
             if reply.finish_reason:
                 return  # Only the counts are lost.
             if isinstance(error, aiohttp.SocketTimeoutError):
-                raise AttemptError(f"it was silent for {target.endpoint.idle_secs:g} s") from None
+                raise AttemptError.silent(target.endpoint.idle_secs) from None
             said = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-            raise AttemptError(said or type(error).__name__) from None
+            route = ", by way of this host's proxy" if server.proxy else ""
+            raise AttemptError((said or type(error).__name__) + route) from None
 
     async def _post(self, server: _Server, target: Target, body: bytes) -> aiohttp.ClientResponse:
         headers = {"Content-Type": "application/json"}

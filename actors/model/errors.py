@@ -36,3 +36,7 @@ class AttemptError(Exception):
         self.status = status
         """None when the connection or the stream broke."""
         self.headers = {name.lower(): value for name, value in (headers or {}).items()}
+
+    @classmethod
+    def silent(cls, secs: float) -> "AttemptError":
+        return cls(f"it was silent for {secs:g} s")

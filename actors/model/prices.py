@@ -30,6 +30,9 @@ def usage_of(target: Target, counts: Counts | None) -> Usage:
     tokens, output = max(counts.prompt_tokens, 0), max(counts.completion_tokens or 0, 0)
     read = min(max(details.cached_tokens or 0, 0), tokens)
     written = min(max(counts.cache_creation_input_tokens or details.cache_write_tokens or 0, 0), tokens - read)
+    billed = counts.cost if target.provider == "openrouter" and target.endpoint.input_price is None else None
+    if isinstance(billed, float) and billed > 0:
+        return Usage(tokens, output, read, billed)
     rates = next((rates for rates in _tiers(target.endpoint) if tokens > rates.above_tokens), None)
     if rates is None or counts.completion_tokens is None:
         return Usage(tokens, output, read, None)

@@ -20,7 +20,7 @@ DEFAULT_MODELS = {
     "deepseek": "deepseek-v4-pro",
     "xai": "grok-4.7",
     "groq": "openai/gpt-oss-120b",
-    "openrouter": "anthropic/claude-sonnet-4.6",
+    "openrouter": "~anthropic/claude-sonnet-latest",
 }
 """With no model named, the first provider that has a key is used."""
 

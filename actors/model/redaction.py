@@ -7,7 +7,7 @@ _HIDDEN = "[hidden]"
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 _WORD = re.compile(r"[\w*+/=%.~-]{8,}")
 _MASKED = re.compile(r"\w\*{3}|\*{3}\w")
-_URL_SECRET = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=[?&]key=)[^&\s]+")
+_URL_SECRET = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=key=)[^&\s]+")
 _TELLING_CHARS = 10
 """So many characters in a row from a key are taken to be that key."""
 

@@ -22,7 +22,16 @@ _FINISHES: dict[str, Literal["length", "filtered"]] = {
     "model_length": "length",
     "content_filter": "filtered",
 }
-_BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
+BROKEN_OFF = (
+    "error",
+    "abort",
+    "network_error",
+    "insufficient_system_resource",
+    "malformed_function_call",
+    "malformed_response",
+    "unexpected_tool_call",
+)
+"""Finish reasons with which a provider says that it failed."""
 
 
 class Accumulator:
@@ -48,6 +57,10 @@ class Accumulator:
         if chunk.choices:
             choice = chunk.choices[0]
             self.finish_reason = choice.finish_reason or self.finish_reason
+            native = choice.provider_specific_fields and choice.provider_specific_fields.native_finish_reason
+            for reason in (choice.finish_reason, native):
+                if reason and reason.lower() in BROKEN_OFF:
+                    raise AttemptError(f"it broke the reply off with {reason}")
             if choice.delta:
                 self._add(choice.delta)
             elif message := choice.message:
@@ -58,15 +71,12 @@ class Accumulator:
         """A stream that merely ends proves nothing: the provider must have said why it stopped."""
         if not self.finish_reason:
             raise AttemptError("the stream ended before the reply did")
-        reason = self.finish_reason.lower()
-        if reason in _BROKEN_OFF:
-            raise AttemptError(f"the reply was broken off ({reason})")
         return Replied(
             call,
             self._target.model,
             "".join(self._text),
             self._calls.whole(),
-            "filtered" if self._refused else _FINISHES.get(reason, "stop"),
+            "filtered" if self._refused else _FINISHES.get(self.finish_reason.lower(), "stop"),
             usage_of(self._target, self.counts),
             self._reasoning.fields(),
         )

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+_UNDOCUMENTED = ("vertex_ai_beta", "sagemaker_nova", "databricks_agent")
+
 _names = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -26,7 +28,7 @@ def _read(path: str) -> dict[str, msgspec.Raw]:
 @cache
 def provider_names() -> frozenset[str]:
     documented = _names(_read("provider_endpoints_support_backup.json")["providers"])
-    return frozenset((*documented, *_read("llms/openai_like/providers.json")))
+    return frozenset((*documented, *_read("llms/openai_like/providers.json"), *_UNDOCUMENTED))
 
 
 @lru_cache(256)

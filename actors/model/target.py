@@ -1,6 +1,7 @@
 """From an agent's configuration and this host's environment to the model that is asked."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -34,7 +35,7 @@ class Target:
         """Whether it speaks OpenAI chat completions, and so needs no litellm."""
         if self.provider != "openai" or self.name.startswith("responses/"):
             return False
-        return self.url != providers.OPENAI_URL or not tables.listing("openai", self.name).needs_responses_api
+        return not _needs_responses_api(self.url, self.name)
 
     def __str__(self) -> str:
         return f"{self.model} at {URL(self.url).with_query(None)}" if self.url else self.model
@@ -120,6 +121,16 @@ def _value(variable: str) -> str:
 
 def _first_set(variables: Iterable[str]) -> str | None:
     return next(filter(_value, variables), None)
+
+
+@lru_cache(256)
+def _needs_responses_api(url: str, name: str) -> bool:
+    """OpenAI itself serves some models only there, and from GPT-5.6 on takes tools only there."""
+    if not f".{URL(url).host}".endswith(".api.openai.com"):
+        return False
+    version = re.match(r"gpt-(\d)(?:\.(\d+))?(?!\d)", name)
+    is_recent = version and (int(version[1]), int(version[2] or 0)) >= (5, 6)
+    return bool(is_recent) or tables.listing("openai", name).needs_responses_api
 
 
 @lru_cache(256)

@@ -1,0 +1,77 @@
+import os
+import warnings
+from contextlib import aclosing
+
+import pytest
+import pytest_asyncio
+from msgspec.structs import replace
+
+from headrace.actors.model import retries
+from headrace.actors.model.caller import Caller
+from headrace.agent.folder import load_agent
+from headrace.messages.entries import Submitted
+from headrace.messages.models import Endpoint
+from tests.actors.model.providers import Provider
+
+
+@pytest.fixture(autouse=True)
+def short_backoff(monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_BACKOFF_SECS", 0.001)
+
+
+@pytest.fixture(autouse=True)
+def quiet_pydantic():
+    """litellm hides these itself, and pytest brings them back."""
+    warnings.filterwarnings("ignore", ".*(`ReadOnly` qualifier|attribute on the instance is deprecated)")
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
+@pytest_asyncio.fixture
+async def provider():
+    async with Provider() as provider:
+        yield provider
+
+
+class Asker:
+    """Asks through the model caller, and keeps what someone who watches would see."""
+
+    def __init__(self, caller, url):
+        self._caller = caller
+        self._url = url
+        self.shown = []
+
+    def write(self, text):
+        self.shown.append(text)
+
+    def restart(self):
+        self.shown.clear()
+
+    async def __call__(self, model, steps=(), **endpoint):
+        revision = load_agent(model=Endpoint(model, **{"url": self._url, "max_retries": 2} | endpoint)).revision
+        return await self.of(revision, steps)
+
+    async def by_name(self, model):
+        revision = load_agent().revision
+        return await self.of(replace(revision, config=replace(revision.config, model=model)))
+
+    async def of(self, revision, steps=()):
+        task = Submitted("t1", "Go.", revision.plan(revision.id))
+        return await self._caller.ask("run", "1", revision, task, [task, *steps], self)
+
+
+@pytest_asyncio.fixture
+async def ask(provider):
+    async with aclosing(Caller()) as caller:
+        yield Asker(caller, provider.url)
+
+
+@pytest.fixture(params=["openai/m", "hosted_vllm/m"], ids=["direct", "litellm"])
+def model(request):
+    """The same server, reached by each path."""
+    return request.param
