@@ -44,6 +44,9 @@ class BlockingClient:
     def run_id(self, task: Ticket | str, timeout_secs: float | None = None) -> str:
         return self._portal.call(self._client.run_id, task, timeout_secs)
 
+    def was_rejected(self, task: Ticket | str) -> bool:
+        return self._portal.call(self._client.was_rejected, task)
+
     def cancel(self, run_id: str) -> str | None:
         return self._portal.call(self._client.cancel, run_id)
 

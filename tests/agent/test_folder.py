@@ -47,7 +47,8 @@ def test_the_revision_follows_code_and_context_and_never_holds_an_env_file(make_
             file.write("# secret\n")
         ids.append(load_agent(folder).revision.id)
     assert len(set(ids)) == 3
-    assert tarfile.open(fileobj=io.BytesIO(load_agent(folder).seed)).getnames() == ["data", "data/a.txt"]
+    with tarfile.open(fileobj=io.BytesIO(load_agent(folder).seed)) as seed:
+        assert seed.getnames() == ["data", "data/a.txt"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,96 @@
+"""`subjects.md` against the code, and against a deployment in use."""
+
+import asyncio
+import json
+import re
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+import pytest
+
+from headrace import subjects
+from headrace.actors import KINDS
+from headrace.messages import entries, index, live, revision, wire
+from headrace.testing import Reply, call
+from tests.support.hosting import hosted
+from tests.support.waiting import eventually
+
+PAGE = (Path(__file__).parents[1] / "subjects.md").read_text()
+TOKENS = {
+    **dict.fromkeys(["SHARD", "NUMBER"], r"\d+"),
+    **dict.fromkeys(["POOL", "TARGET", "AGENT"], r"[\w-]+"),
+    "RUN": "[0-9a-f]{20}",
+    "KEY": "[0-9a-f]{32}",
+    "ID": "[0-9a-f]{16}",
+    "ROLE": f"(?:{'|'.join(subjects.ROLES)})",
+}
+
+
+def rows(heading):
+    """The rows under a heading that start with a name in backticks, each as the names in its cells."""
+    section = re.split(r"\n#+ ", PAGE.partition(f"# {heading}\n")[2])[0]
+    found = [line.split("|")[1:-1] for line in section.splitlines() if line.startswith("| `")]
+    return {re.findall("`(.*?)`", row[0])[0]: [re.findall("`(.*?)`", cell) for cell in row[1:]] for row in found}
+
+
+def row_for(name, table):
+    def pattern(key):
+        return re.sub(rf"(?<![A-Z])({'|'.join(TOKENS)})(?![A-Z])", lambda token: TOKENS[token[0]], re.escape(key))
+
+    (key,) = [key for key in table if re.fullmatch(pattern(key), name)] or pytest.fail(f"{name} is not on the page")
+    return key
+
+
+def fields(struct):
+    return [field.name for field in msgspec.structs.fields(struct)]
+
+
+def tags(*structs):
+    return {struct.__struct_config__.tag for struct in structs}
+
+
+SUBJECTS = rows("For any NATS client") | rows("Between actors")
+
+
+def test_the_page_lists_every_message_and_field():
+    assert list(rows("`Task`")) == fields(wire.Task)
+    assert list(rows("`Result`")) == fields(wire.Result)
+    bodies = tags(*get_args(entries.Body))
+    assert set(rows("Entries")) == set(fields(entries.Envelope)) | bodies
+    documents = (wire.Task, wire.Result, index.Catalog, index.Marker, index.Address, revision.Revision)
+    listed = {name for cells in SUBJECTS.values() for name in cells[0]}
+    assert listed == bodies | tags(live.Delta, live.Stop) | {document.__name__ for document in documents}
+
+
+@pytest.mark.asyncio
+async def test_the_page_lists_just_what_a_deployment_uses(server, model, make_agent, tmp_path):
+    tool = "import headrace\n@headrace.tool\ndef large() -> str:\n    return 'x' * 300_000\n"
+    agent = make_agent({"tools/t.py": tool, "context/a": ""})
+    model.script = [Reply("First.") + call("large"), call("bash", command="touch began; sleep 60")]
+    async with hosted(server.url, model, kinds=()) as watcher:
+        traffic = await watcher.connection.subscribe("headrace.>")
+        readers = await watcher.connection.subscribe("$JS.API.CONSUMER.CREATE.>")
+        await watcher.connection.flush()
+        async with hosted(server.url, model, agent, KINDS, data=tmp_path / "data") as client:
+            run = await client.run_id(ticket := await client.submit("Go.", agent="helper", address="here"))
+            await eventually(lambda: asyncio.to_thread(lambda: list(tmp_path.glob("data/workspaces/*/began"))))
+            await client.cancel(run)
+            await client.wait(ticket)
+            await client.deployment.journal.push(run, subjects.fault_lane("host", "default"), entries.Faulted(0, ""))
+        await watcher.connection.flush()
+
+        used = set()
+        for _ in range(traffic.pending_msgs):
+            message = await traffic.next_msg()
+            used.add(key := row_for(message.subject, SUBJECTS))
+            document = json.loads(message.data)
+            assert document.get("body", document).get("type", SUBJECTS[key][0][0]) in SUBJECTS[key][0]
+            assert ("v" in document) == (".run." in key or ".index." in key)
+        assert used == set(SUBJECTS)
+
+        consumers = {(await readers.next_msg()).subject.split(".")[5] for _ in range(readers.pending_msgs)}
+        assert {row_for(name, rows("Consumers")) for name in consumers} == set(rows("Consumers"))
+        streams = [info.config.name for info in await watcher.connection.jetstream().streams_info()]
+        stores = rows("Streams") | rows("Buckets")
+        assert {row_for(name.removeprefix("OBJ_"), stores) for name in streams} == set(stores)
