@@ -15,14 +15,13 @@ from headrace.actors.model.errors import AttemptError
 from headrace.actors.model.events import MAX_EVENT_BYTES, EventParser
 from headrace.actors.model.prompt import Prompt
 from headrace.actors.model.reply import Accumulator
-from headrace.actors.model.retries import CONNECT_SECS
+from headrace.actors.model.retries import CONNECT_SECS, is_dropped
 from headrace.actors.model.target import Target
 from headrace.messages.base import encode
 
 _MAX_ERROR_BYTES = 64 << 10
 _LINGER_SECS = 0.1
 """How long the end of a response may take after its last event, for the connection to be used again."""
-_DROPPED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
 
 
 @dataclass(slots=True)
@@ -77,11 +76,11 @@ class Direct:
 
         try:
             return await post(self._pooled)
-        except aiohttp.ClientConnectorError:
-            raise
-        except _DROPPED:
-            # The server had closed a kept-alive connection, and perhaps every other in the pool.
-            return await post(self._fresh)
+        except Exception as error:
+            if not is_dropped(error):
+                raise
+        # The server had closed a kept-alive connection, and perhaps every other in the pool.
+        return await post(self._fresh)
 
     @cached_property
     def _pooled(self) -> aiohttp.ClientSession:

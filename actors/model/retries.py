@@ -11,6 +11,8 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from itertools import count
 
+import aiohttp
+
 from headrace.actors.model.diagnosis import diagnose
 from headrace.actors.model.errors import AttemptError, ModelError
 from headrace.actors.model.target import Target
@@ -55,6 +57,12 @@ def _wait_secs(target: Target, failure: AttemptError, retries: int) -> float:
     secs = max(backoff, asked * random.uniform(1, 1.1))
     log.warning("%s Asking again in %.1f s.", found.cause, secs)
     return secs
+
+
+def is_dropped(error: BaseException) -> bool:
+    """Whether a server hung up on a connection that stood. Before any answer, that is worth one more try at once."""
+    lost = isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError | ConnectionResetError)
+    return lost and not isinstance(error, aiohttp.ClientConnectorError)
 
 
 def retry_after_secs(headers: Mapping[str, str], now: float) -> float:

@@ -11,7 +11,7 @@ import os
 import re
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import aclosing
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from threading import Thread
 from types import ModuleType
@@ -23,7 +23,7 @@ from headrace.actors.model.chunks import Chunk, decode_chunk
 from headrace.actors.model.errors import AttemptError, ModelError
 from headrace.actors.model.prompt import Prompt
 from headrace.actors.model.reply import BROKEN_OFF, Accumulator
-from headrace.actors.model.retries import CONNECT_SECS
+from headrace.actors.model.retries import CONNECT_SECS, is_dropped
 from headrace.actors.model.target import Target
 
 T = TypeVar("T")
@@ -72,8 +72,8 @@ async def load() -> None:
 
 async def stream(target: Target, prompt: Prompt, reply: Accumulator) -> None:
     chunks: asyncio.Queue[Chunk | None] = asyncio.Queue()
-    send = partial(asyncio.get_running_loop().call_soon_threadsafe, chunks.put_nowait)
-    asking = _aside(_ask(target, prompt, send))
+    loop = asyncio.get_running_loop()
+    asking = _aside(_ask(target, prompt, lambda chunk: loop.call_soon_threadsafe(chunks.put_nowait, chunk)))
     asking.add_done_callback(lambda _: chunks.put_nowait(None))
     try:
         while chunk := await chunks.get():
@@ -88,12 +88,15 @@ async def stream(target: Target, prompt: Prompt, reply: Accumulator) -> None:
         reply.counts = None
 
 
-async def _ask(target: Target, prompt: Prompt, send: Callable[[Chunk], object]) -> tuple[bool, bool]:
+async def _ask(
+    target: Target, prompt: Prompt, send: Callable[[Chunk], object], *, may_reconnect: bool = True
+) -> tuple[bool, bool]:
     """Whether the provider itself sent a finish reason, and whether it sent counts."""
     litellm = _import()
     try:
         async with aclosing(await litellm.acompletion(**_request(target, prompt))) as chunks:
             async for chunk in chunks:
+                may_reconnect = False
                 send(decode_chunk(json.dumps(chunk.model_dump(exclude_none=True), default=str).encode()))
             if chunks.uses_openai_chat_stream:
                 finished = chunks.received_any_finish_reason
@@ -103,7 +106,9 @@ async def _ask(target: Target, prompt: Prompt, send: Callable[[Chunk], object]) 
     except AttemptError:
         raise
     except Exception as error:
-        raise _failure(target, error) from None
+        if not (may_reconnect and any(map(is_dropped, _causes(error)))):
+            raise _failure(target, error) from None
+    return await _ask(target, prompt, send, may_reconnect=False)
 
 
 def _request(target: Target, prompt: Prompt) -> dict[str, object]:

@@ -144,6 +144,18 @@ async def test_anthropics_token_goes_in_its_own_header(provider, ask, monkeypatc
 
 
 @pytest.mark.asyncio
+@every_provider
+async def test_a_connection_dropped_before_any_answer_costs_no_retry(provider, ask, model):
+    async def drop(request):
+        request.transport.abort()
+        await asyncio.Event().wait()
+
+    provider.answer(drop, ANSWERS[model], drop)
+    assert (await ask(model, max_retries=0)).text == "Hi."
+    assert ((await ask(model, max_retries=0)).reason, len(provider.seen)) == ("model_unavailable", 4)
+
+
+@pytest.mark.asyncio
 async def test_a_server_that_is_down_is_named(ask, model):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
