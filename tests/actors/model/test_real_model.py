@@ -15,8 +15,8 @@ from headrace.messages.models import Endpoint
 URL = os.environ.get("HEADRACE_TEST_MODEL_URL")
 NAME = os.environ.get("HEADRACE_TEST_MODEL", "local")
 KEY_ENV = "HEADRACE_TEST_MODEL_KEY" if "HEADRACE_TEST_MODEL_KEY" in os.environ else None
-TRIES = 3
-"""A tiny model sometimes answers without the call."""
+TRIES = 12
+"""A tiny model gets the call wrong about every other time."""
 
 TOOLS = '''
 import headrace
