@@ -10,6 +10,8 @@ from benchmarks.trial import Trial
 _STEPS = 10
 _SMALL_BYTES = 100
 _WARM_UP_RUNS = 3
+_SETTLE_SECS = 0.5
+"""A process that the first answer did not wait for may still be starting, and its memory counts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +50,9 @@ def long_run(trial: Trial) -> tuple[float, float]:
 
 def cold_start(trial: Trial) -> tuple[float, float]:
     trial.run(1, _SMALL_BYTES)
-    return time.perf_counter() - trial.began, trial.family.resident_bytes() / 2**20
+    secs = time.perf_counter() - trial.began
+    time.sleep(_SETTLE_SECS)
+    return secs, trial.family.resident_bytes() / 2**20
 
 
 WORKLOADS = {

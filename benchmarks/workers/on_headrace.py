@@ -13,17 +13,16 @@ async def work(server: EmbeddedServer, data: Path) -> None:
     from headrace import Client
     from headrace.actors import Options, serve
     from headrace.agent.folder import load_agent
-    from headrace.bus.reach import reach
 
     agent = load_agent(_AGENT)
-    async with reach(server) as connection, Client.on(connection) as client:
+    async with Client.at(server) as client:
 
         async def run(prompt: str) -> str:
             result = await client.run(prompt)
             return result.response if result.state == "completed" else f"{result.state}: {result.error}"
 
         await agent.publish(client.deployment)
-        async with serve(connection, Options(agent=agent, data=data)):
+        async with serve(client.connection, Options(agent=agent, data=data)):
             await take_batches(run)
 
 
