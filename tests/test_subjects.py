@@ -70,7 +70,7 @@ async def test_the_page_lists_just_what_a_deployment_uses(server, model, make_ag
     model.script = [Reply("First.") + call("large"), call("bash", command="touch began; sleep 60")]
     async with hosted(server.url, model, kinds=()) as watcher:
         traffic = await watcher.connection.subscribe("headrace.>")
-        readers = await watcher.connection.subscribe("$JS.API.CONSUMER.CREATE.>")
+        readers = await watcher.connection.subscribe("$JS.API.CONSUMER.CREATE.*.*.>")
         await watcher.connection.flush()
         async with hosted(server.url, model, agent, KINDS, data=tmp_path / "data") as client:
             run = await client.run_id(ticket := await client.submit("Go.", agent="helper", address="here"))

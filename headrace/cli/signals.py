@@ -35,7 +35,7 @@ class Signals:
             watching.cancel()
             working.cancel()
             await asyncio.gather(watching, working, return_exceptions=True)
-        if not self._hurry.done():
+        if drain_secs and not self._hurry.done():
             output.note(f"Draining: calls in progress have {drain_secs:g} s to end. Signal again to stop now.")
         draining = asyncio.ensure_future(actors.drain(drain_secs))
         await asyncio.wait([draining, self._hurry], return_when=asyncio.FIRST_COMPLETED)
