@@ -23,6 +23,7 @@ _PULL_SECS = 2
 _PULL_OVERLAP_SECS = 0.5
 _TICK_SECS = 0.25
 _LAST_WORDS_SECS = 1
+_ACK = b"+ACK"
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +90,8 @@ class Driver:
                     for task in tasks:
                         task.cancel()
                     await asyncio.wait(tasks, timeout=_LAST_WORDS_SECS)
+            for feed in self._feeds:
+                await feed.acknowledge()
             if self._ticker:
                 self._ticker.cancel()
                 await asyncio.gather(self._ticker, return_exceptions=True)
@@ -131,6 +134,7 @@ class _Feed:
         self._inbox = bus.connection.new_inbox()
         self._subscription: Subscription | None = None
         self._held: dict[int, _Held] = {}
+        self._done: list[str] = []
         self._pulls: deque[_Pull] = deque()
         self._reconnects = bus.reconnects
         self._in_doubt = False
@@ -162,7 +166,14 @@ class _Feed:
             queue = self._queue
             await self._bus.send(f"$JS.API.CONSUMER.MSG.NEXT.{queue.stream}.{queue.name}", request, self._inbox)
 
+    async def acknowledge(self) -> None:
+        """In batches, which keeps that work out of the way of a run's next step. A lost one only costs a wake-up."""
+        done, self._done = self._done, []
+        for ack_subject in done:
+            await self._bus.send(ack_subject, _ACK)
+
     async def tick(self) -> None:
+        await self.acknowledge()
         now = monotonic()
         for held in list(self._held.values()):
             if now - held.renewed_at >= self._lease_secs / 4:
@@ -236,7 +247,11 @@ class _Feed:
         try:
             answer = await self._answer(delivery, deliveries)
         finally:
-            await self._bus.send(self._held.pop(delivery.stored.seq).ack_subject, answer)
+            ack_subject = self._held.pop(delivery.stored.seq).ack_subject
+            if answer is _ACK:
+                self._done.append(ack_subject)
+            else:
+                await self._bus.send(ack_subject, answer)
         await self.pull()
 
     async def _answer(self, delivery: Delivery, deliveries: int) -> bytes:
@@ -257,7 +272,7 @@ class _Feed:
         except Exception as error:
             log.warning("Will try %s again: %s: %s", where, type(error).__name__, error)
             return _later(_RETRY_SECS * 2 ** min(deliveries, 8))
-        return b"+ACK"
+        return _ACK
 
 
 def _later(secs: float) -> bytes:
