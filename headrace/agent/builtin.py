@@ -14,6 +14,7 @@ smallest change that does the job, and check your work by running it. End with a
 you did and of anything that you could not do."""
 
 _Path = Annotated[str, Meta(description="Relative to the workspace.")]
+_Lines = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 
 
 class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
@@ -21,16 +22,22 @@ class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Bash(Arguments, frozen=True):
-    """Run a bash command in the workspace. Returns its output and exit status."""
+    """Run a bash command in the workspace. Returns its output, and its exit status unless that is 0.
+
+    Each call is a new shell with no input. A job started with `&` lives on for later calls; send its output to a
+    file. Of long output you get the start and the end. By default there is no network but the sandbox's localhost.
+    """
 
     command: str
-    timeout_secs: Annotated[float, Meta(gt=0)] | None = None
+    timeout_secs: Annotated[float, Meta(gt=0, description="When to stop the command.")] | None = None
 
 
 class ReadFile(Arguments, frozen=True):
-    """Read a text file."""
+    """Read a text file. A long one comes in parts."""
 
     path: _Path
+    first_line: _Lines = 1
+    max_lines: _Lines | None = None
 
 
 class WriteFile(Arguments, frozen=True):
@@ -49,7 +56,7 @@ class EditFile(Arguments, frozen=True):
 
 
 class ListFiles(Arguments, frozen=True):
-    """List the files in and below a folder."""
+    """List the files in and below a folder. Folders such as .git and node_modules are not entered."""
 
     path: _Path = "."
 

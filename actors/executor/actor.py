@@ -1,0 +1,81 @@
+"""Starting an executor. Of those that share a data folder and a pool, one works and the others stand by."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+
+from headrace import subjects
+from headrace.actors.calls import open_worker
+from headrace.actors.executor.claims import claim_folder, opened, try_lock
+from headrace.actors.executor.folders import Folders
+from headrace.actors.executor.link import Link
+from headrace.actors.executor.specs import Specs
+from headrace.actors.executor.tools import Tools
+from headrace.actors.site import Site
+from headrace.bus.embedded.home import default_data
+from headrace.errors import HeadraceError, SetupError
+from headrace.sandbox_agents.layout import refusal
+from headrace.sandbox_agents.linux import kernel, landlock
+from headrace.sandbox_agents.wire import Spec
+
+log = logging.getLogger("headrace")
+
+_WINDOW = 64
+_STANDBY_SECS = 0.1
+_RETRY_SECS = 2
+
+
+@asynccontextmanager
+async def start(site: Site) -> AsyncIterator[None]:
+    options = site.options
+    folders = Folders((options.data or default_data()).resolve())
+    specs = Specs(options.sandbox, folders, options.workspace)
+    home = folders.open()
+
+    async with AsyncExitStack() as stack:
+        lock = stack.enter_context(opened(folders.lock(options.pools.executor), os.O_RDWR | os.O_CREAT))
+        claims = stack.enter_context(ExitStack())
+        link = Link()
+        stack.push_async_callback(link.close)
+        tools = Tools(site, folders, specs, link, home)
+        worker = await stack.enter_async_context(open_worker(site, "executor", tools.perform, home=home))
+
+        def claim_workspace() -> None:
+            claims.close()
+            if specs.in_place:
+                claims.enter_context(claim_folder(specs.in_place))
+
+        async def work() -> None:
+            await asyncio.gather(*(worker.take(target, window=_WINDOW) for target in (subjects.ANY_EXECUTOR, home)))
+
+        async def stand_by() -> None:
+            while not try_lock(lock):
+                await asyncio.sleep(_STANDBY_SECS)
+            while True:
+                try:
+                    claim_workspace()
+                    return await work()
+                except HeadraceError as error:
+                    log.error("The standby executor cannot take over yet. %s", error)
+                await asyncio.sleep(_RETRY_SECS)
+
+        # Two commands with one private pool are the same run twice, and must not wait for each other in silence.
+        active = try_lock(lock)
+        if active or options.only_run:
+            claim_workspace()
+        await _require_enforcement(link, specs.spec("", options.sandbox, in_place=bool(specs.in_place)))
+        if active:
+            await work()
+        else:
+            stack.callback(asyncio.create_task(stand_by()).cancel)
+        yield
+
+
+async def _require_enforcement(link: Link, spec: Spec) -> None:
+    """With Landlock the sandbox holds with or without namespaces, so the start need not wait to learn which."""
+    if spec.confined and (spec.guarded or kernel.unsupported() or not landlock.abi()):
+        host = await link.host()
+        if reason := await asyncio.to_thread(refusal, spec, host):
+            raise SetupError(reason)

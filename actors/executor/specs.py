@@ -1,0 +1,67 @@
+"""From a policy to what the sandbox process is told about a run."""
+
+from pathlib import Path
+
+from headrace.actors.executor.folders import Folders
+from headrace.bus.embedded.home import home
+from headrace.errors import SetupError, UsageError
+from headrace.messages.sandbox import SandboxPolicy
+from headrace.sandbox_agents.wire import Limits, Spec
+
+
+class Specs:
+    """Paths are resolved and checked once, before any command could have put a link in their place."""
+
+    def __init__(self, ceiling: SandboxPolicy, folders: Folders, in_place: Path | None) -> None:
+        self._ceiling = ceiling
+        self._folders = folders
+        self._hidden = (folders.data, home().resolve())
+        self.in_place = in_place and in_place.resolve()
+        self._roots = {root: _resolved(root) for root in ceiling.readable_roots + ceiling.writable_roots}
+        for hidden in self._hidden:
+            if self.in_place and hidden.is_relative_to(self.in_place):
+                raise UsageError(
+                    f"Cannot work in {self.in_place}: it holds {hidden}, where Headrace keeps keys and other runs. "
+                    "Name a folder further down, or move that one with --data or HEADRACE_HOME."
+                )
+            for root, path in self._roots.items():
+                if path.is_relative_to(hidden) or (root in ceiling.writable_roots and hidden.is_relative_to(path)):
+                    raise SetupError(
+                        f"The root {root} under [sandbox] overlaps {hidden}, where Headrace keeps keys and other "
+                        "runs. Name another folder."
+                    )
+
+    def policy(self, wish: SandboxPolicy) -> SandboxPolicy:
+        return wish.under(self._ceiling)
+
+    def spec(self, run: str, policy: SandboxPolicy, *, in_place: bool) -> Spec:
+        return Spec(
+            workspace=str(self.in_place if in_place else self._folders.workspace(run)),
+            private=str(self._folders.private(run)),
+            limits=Limits(
+                policy.idle_secs,
+                policy.max_output_bytes,
+                policy.max_processes,
+                policy.max_memory_mib,
+                policy.max_file_mib,
+            ),
+            confined=policy.backend != "local",
+            deny_network=policy.deny_network,
+            in_place=in_place,
+            guarded=in_place and policy.guard_workspace,
+            readable=tuple(str(self._roots[root]) for root in policy.readable_roots),
+            writable=tuple(str(self._roots[root]) for root in policy.writable_roots),
+            hidden=tuple(map(str, self._hidden)),
+        )
+
+
+def _resolved(root: str) -> Path:
+    try:
+        path = Path(root).expanduser().resolve(strict=True)
+    except (OSError, RuntimeError):
+        raise SetupError(f"The root {root} under [sandbox] does not exist here. Make it, or take it out.") from None
+    if path.parts[1:2] in ((), ("proc",)) or path == Path("/dev"):
+        raise SetupError(
+            f"The root {root} under [sandbox] would replace the sandbox's own. Name a folder further down."
+        )
+    return path

@@ -1,0 +1,100 @@
+"""Carrying out one call of a built-in tool."""
+
+import asyncio
+import tarfile
+
+import msgspec
+
+from headrace import subjects
+from headrace.actors.calls import Job
+from headrace.actors.executor.folders import Folders
+from headrace.actors.executor.link import Link, SandboxLostError
+from headrace.actors.executor.specs import Specs
+from headrace.actors.locks import KeyedLock
+from headrace.actors.site import Site
+from headrace.agent import builtin
+from headrace.errors import DamagedError, SetupError
+from headrace.messages.entries import CallTool, Failed, Outcome, Returned, Unknown
+from headrace.messages.revision import Workspace
+from headrace.sandbox_agents import wire
+
+_REPLAYS = 3
+_ACTIONS: dict[str, type[wire.Action]] = {
+    "bash": wire.Command,
+    "read_file": wire.Read,
+    "write_file": wire.Write,
+    "edit_file": wire.Edit,
+    "list_files": wire.List,
+}
+
+
+class Tools:
+    def __init__(self, site: Site, folders: Folders, specs: Specs, link: Link, home: str) -> None:
+        self._site = site
+        self._folders = folders
+        self._specs = specs
+        self._link = link
+        self._home = home
+        self._preparing = KeyedLock()
+
+    async def perform(self, job: Job) -> Outcome:
+        order = job.order
+        assert isinstance(order, CallTool)
+        workspace, accepted = order.workspace or Workspace(), self._site.options.workspace
+        if order.tool not in _ACTIONS:
+            return Failed(order.call, "unknown_tool", f"This executor has no tool {order.tool!r}. Upgrade Headrace.")
+        if workspace.in_place is not None and (accepted is None or workspace.in_place != str(accepted)):
+            return Failed(
+                order.call,
+                "workspace_refused",
+                f"This run works in {workspace.in_place}, and its executor was not started with that folder. "
+                "Start it with --workspace.",
+            )
+        try:
+            arguments = msgspec.convert(order.arguments, builtin.SANDBOX_TOOLS[order.tool])
+        except msgspec.ValidationError as error:
+            text = f"This call was not run: its arguments are not valid. {error}."
+            return Returned(order.call, text, True, home=self._home)
+        try:
+            await self._prepare(job.run, workspace)
+        except (OSError, tarfile.TarError, DamagedError) as error:
+            return Failed(order.call, "workspace_failed", f"The run's workspace could not be made: {error}")
+
+        match await self._in_sandbox(job, order.tool, arguments, workspace):
+            case wire.Done(text, is_error, exit_code):
+                return Returned(order.call, text, is_error, exit_code, self._home)
+            case wire.Refused(cause):
+                return Failed(order.call, "sandbox_failed", cause)
+            case None:
+                return Unknown(order.call)
+
+    async def _in_sandbox(
+        self, job: Job, tool: str, arguments: builtin.Arguments, workspace: Workspace
+    ) -> wire.Done | wire.Refused | None:
+        policy = self._specs.policy(workspace.policy)
+        spec = self._specs.spec(job.run, policy, in_place=workspace.in_place is not None)
+        fields = msgspec.structs.asdict(arguments)
+        timeout_secs = min(fields.pop("timeout_secs", None) or policy.timeout_secs, policy.max_timeout_secs)
+        for _ in range(_REPLAYS if job.order.replay_safe else 1):
+            try:
+                return await self._link.perform(job.run, spec, _ACTIONS[tool](**fields), timeout_secs, job.live.write)
+            except SandboxLostError:
+                continue
+            except SetupError as error:
+                return wire.Refused(str(error))
+        return None
+
+    async def _prepare(self, run: str, workspace: Workspace) -> None:
+        folders, in_place = self._folders, workspace.in_place is not None
+
+        def make(seed: bytes | None) -> None:
+            folders.make_private(run, as_user=in_place)
+            if not in_place:
+                folders.make_workspace(run, seed)
+
+        async with self._preparing(run):
+            if folders.private(run).exists() and (in_place or folders.workspace(run).exists()):
+                return
+            space = subjects.bucket_space("executor", self._site.options.pools.executor)
+            seed = await self._site.deployment.blobs.get(space, workspace.seed) if workspace.seed else None
+            await asyncio.to_thread(make, seed)

@@ -1,0 +1,74 @@
+"""From a run's spec and this host to everything that its commands can reach."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from headrace.sandbox_agents.guards import Guards, survey
+from headrace.sandbox_agents.paths import outermost, within
+from headrace.sandbox_agents.toolchains import Toolchains
+from headrace.sandbox_agents.wire import Host, Spec
+
+_ENVIRONMENT = {"LANG": "C.UTF-8", "TERM": "dumb", "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    spec: Spec
+    namespaces: bool
+    landlock_abi: int
+    readable: list[str]
+    writable: list[str]
+    links: Mapping[str, str]
+    guards: Guards
+    environment: Mapping[str, str]
+    shell: str
+
+    @property
+    def brokered(self) -> bool:
+        """With no namespaces, the warden decides on the calls that Landlock does not cover."""
+        return self.spec.confined and not self.namespaces
+
+
+def refusal(spec: Spec, host: Host) -> str | None:
+    """Why this host cannot enforce the spec."""
+    if spec.confined and host.no_sandbox:
+        return (
+            f"The default sandbox cannot run here: {host.no_sandbox}. Run the executor on Linux 5.13 or newer, or set "
+            'backend = "local" under [sandbox] in headrace.toml, which runs commands with no confinement at all.'
+        )
+    if spec.confined and spec.guarded and host.no_namespaces and survey(spec.workspace).needs_mounts:
+        return (
+            f"The Git hooks, Git configuration and .env files in {spec.workspace} cannot be guarded, because this "
+            f"host refuses namespaces ({host.no_namespaces}). Allow user namespaces, work without --workspace, or "
+            "leave those files open to commands with guard_workspace = false under [sandbox] in headrace.toml."
+        )
+    return None
+
+
+def lay_out(spec: Spec, host: Host, toolchains: Toolchains) -> Layout:
+    namespaces = spec.confined and not host.no_namespaces
+    guards = Guards()
+    if spec.in_place:
+        toolchains = toolchains.with_project(spec.workspace)
+        guards = survey(spec.workspace)
+    outside = [folder for folder in guards.outside if not within(folder, spec.hidden)]
+    writable = outermost([spec.workspace, spec.home, spec.tmp, *spec.writable, *outside])
+    readable = [
+        root
+        for root in outermost([*toolchains.roots, *spec.readable])
+        if not within(root, [*spec.hidden, *writable]) and os.path.exists(root)
+    ]
+    # The path of a Unix socket must be short, and many programs put one in TMPDIR.
+    own = {"HOME": spec.home, "TMPDIR": "/tmp" if namespaces else spec.tmp}
+    return Layout(
+        spec,
+        namespaces,
+        host.landlock_abi,
+        readable,
+        writable,
+        toolchains.links,
+        guards if namespaces and spec.guarded else Guards(),
+        {**_ENVIRONMENT, **toolchains.environment, **own},
+        toolchains.shell,
+    )

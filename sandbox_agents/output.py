@@ -1,0 +1,36 @@
+"""A command's output: its start and end for the model, and a bounded stream for whoever watches."""
+
+import codecs
+
+MAX_LIVE_BYTES = 1 << 20
+
+
+class Capture:
+    def __init__(self, max_bytes: int) -> None:
+        self._half = max_bytes // 2
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._total = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def add(self, data: bytes) -> str:
+        """Returns what to show live."""
+        before, self._total = self._total, self._total + len(data)
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: -self._half]
+        if before > MAX_LIVE_BYTES:
+            return ""
+        return self._decoder.decode(data) + ("\n[The rest is not shown live.]\n" * (self._total > MAX_LIVE_BYTES))
+
+    def text(self) -> str:
+        left_out = self._total - len(self._head) - len(self._tail)
+        gap = f"\n[{left_out:,} bytes are left out here.]\n".encode() if left_out else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+def with_notes(text: str, notes: list[str]) -> str:
+    if notes and text and not text.endswith("\n"):
+        text += "\n"
+    return text + "\n".join(f"[{note}]" for note in notes)
