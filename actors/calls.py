@@ -18,6 +18,7 @@ from nats.aio.msg import Msg
 from headrace import subjects
 from headrace.actors.driver import Delivery
 from headrace.actors.live import LiveText
+from headrace.actors.nested import Nested
 from headrace.actors.site import Site
 from headrace.errors import HeadraceError, NewerFormatError, UnavailableError
 from headrace.messages.entries import Call, Entry, Failed, Faulted, Outcome, Started, Unknown
@@ -37,6 +38,7 @@ class Job:
     run: str
     order: Call
     live: LiveText
+    nested: Nested
 
 
 Perform = Callable[[Job], Awaitable[Outcome]]
@@ -111,11 +113,12 @@ class Worker:
         order, deployment = attempt.order, self._site.deployment
         outcome: Outcome | None = None
         live = LiveText(deployment.bus, deployment.names, attempt.entry.run, order.call, self._role)
+        nested = Nested(deployment, attempt.entry, order.call, self._role, self._pool)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(None) as attempt.scope:
                     if not attempt.stopped:
-                        outcome = await self._outcome(Job(attempt.entry.run, order, live))
+                        outcome = await self._outcome(Job(attempt.entry.run, order, live, nested))
         finally:
             attempt.scope = None
             await live.close()

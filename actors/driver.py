@@ -37,6 +37,13 @@ class Delivery:
     """Deliveries with the same streak came one after the other, and no other process got any between."""
 
 
+class NotYet(Exception):
+    """A handler wants the message again later. Nothing of it stays in this process meanwhile."""
+
+    def __init__(self, secs: float) -> None:
+        self.secs = secs
+
+
 @dataclass(frozen=True, slots=True)
 class Queue:
     """A durable consumer, and what to do with its messages."""
@@ -51,6 +58,8 @@ class Queue:
     """How many of its messages this process holds at once."""
     idle_secs: float = 0
     """If set, the server removes the consumer when nobody has pulled for so long."""
+    after: int = 0
+    """The sequence after which the consumer starts."""
 
 
 class Driver:
@@ -198,6 +207,8 @@ class _Feed:
             "max_waiting": 4096,
             "inactive_threshold": int(queue.idle_secs * 1e9),
         }
+        if queue.after:
+            config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": queue.after + 1}
         request = {"stream_name": queue.stream, "config": config}
         found = (await self._bus.api(f"CONSUMER.CREATE.{queue.stream}.{queue.name}.{queue.subject}", request))["config"]
         for setting in ("filter_subject", "ack_wait", "max_deliver"):
@@ -259,13 +270,15 @@ class _Feed:
         try:
             try:
                 await self._queue.handle(delivery)
-            except (NewerFormatError, UnavailableError):
+            except (NotYet, NewerFormatError, UnavailableError):
                 raise
             except Exception as error:
                 if deliveries < MAX_ATTEMPTS:
                     raise
                 log.error("Giving up on %s: %s", where, error, exc_info=not isinstance(error, HeadraceError))
                 await self._queue.give_up(delivery, error)
+        except NotYet as wish:
+            return _later(wish.secs)
         except NewerFormatError as error:
             log.warning("Leaving %s to a newer actor. %s", where, error)
             return _later(_NEWER_FORMAT_SECS)

@@ -10,7 +10,7 @@ from headrace.actors.driver import Driver
 from headrace.actors.runs import Runs
 from headrace.actors.site import Options, Site
 from headrace.errors import UsageError
-from headrace.store.deployment import open_deployment
+from headrace.store.deployment import Deployment, open_deployment
 
 KINDS = ("supervisor", "model", "executor", "host")
 """Each is a module here with a `start(site)`, imported only by a process that hosts it."""
@@ -50,7 +50,7 @@ async def serve(
     async with AsyncExitStack() as stack:
         deployment = await stack.enter_async_context(open_deployment(connection, options.root, patience_secs=None))
         driver = Driver(deployment.bus, options.lease_secs)
-        site = Site(deployment, driver, Runs(deployment), options)
+        site = Site(deployment, driver, Runs(deployment), options, await _before(deployment, options.only_run))
         try:
             for module in modules:
                 await stack.enter_async_context(module.start(site))
@@ -58,3 +58,12 @@ async def serve(
             yield Actors(site)
         finally:
             await driver.drain(options.drain_secs)
+
+
+async def _before(deployment: Deployment, run: str | None) -> int:
+    if run is None:
+        return 0
+    # In this order, since the run may begin between the two.
+    info = await deployment.bus.api(f"STREAM.INFO.{deployment.names.run_stream(deployment.names.shard(run))}")
+    first = await deployment.journal.first(run, ">")
+    return first.seq - 1 if first else int(info["state"]["last_seq"])

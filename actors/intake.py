@@ -14,6 +14,7 @@ from headrace.errors import DamagedError, UsageError
 from headrace.messages.base import FORMAT, encode
 from headrace.messages.entries import Rejected, Submitted
 from headrace.messages.index import Marker
+from headrace.messages.output import schema_problem
 from headrace.messages.revision import Plan
 from headrace.messages.wire import MAX_METADATA_BYTES, ForeignId, Task, checked_task
 from headrace.store.deployment import Deployment
@@ -39,8 +40,24 @@ async def admit(deployment: Deployment, task: Task, run: str, plan: Plan, origin
     marker = await deployment.index.mark(task.task_id, Marker(FORMAT, run, origin, plan.revision))
     # Only the publication that set the marker appends. It stays in the tasks stream until it has done so.
     if marker.origin == origin:
-        fact = Submitted(task.task_id, task.text, plan, task.metadata or {}, task.context)
+        shared = {name: getattr(task, name) for name in Task.__struct_fields__ if name in Submitted.__struct_fields__}
+        shared.update(plan=plan, metadata=task.metadata or {})
+        fact = Submitted(**shared)
         await deployment.journal.push(marker.run, subjects.INBOX_LANE, fact)
+
+
+def unfit(task: Task, plan: Plan) -> str | None:
+    """Why this agent cannot do the task as asked."""
+    behaviour = plan.behaviour
+    if task.options and (conflict := behaviour.overridden(task.options).conflict(list(plan.routes))):
+        return f"In the task's `options`: {conflict}"
+    if task.output_schema is not None:
+        return (
+            "An agent with `parallel` takes no `output_schema`."
+            if behaviour.parallel
+            else schema_problem(task.output_schema)
+        )
+    return None
 
 
 class _Intake:
@@ -65,11 +82,22 @@ class _Intake:
         named = await self._agent_of_run(task) if task.run_id else task.agent
         agents = await index.agents()
         agent = _choose(named, agents)
+        plan = (await index.revision(agents[agent])).plan(agents[agent])
+        if problem := unfit(task, plan):
+            raise _RefusalError("invalid_task", problem)
         run = task.run_id or ids.new_run_id(task.task_id)
         if task.address:
             seen = await index.marker(task.task_id)
-            run = seen.run if seen and seen.revision else await index.bind(agent, task.address, run)
-        await admit(self._deployment, task, run, (await index.revision(agents[agent])).plan(agents[agent]), origin)
+            run = seen.run if seen and seen.revision else await self._run_at(agent, task.address, run)
+        await admit(self._deployment, task, run, plan, origin)
+
+    async def _run_at(self, agent: str, address: str, new_run: str) -> str:
+        """A retired run gives up its address."""
+        index, journal = self._deployment.index, self._deployment.journal
+        run = await index.bind(agent, address, new_run)
+        while run != new_run and await journal.tail(run, subjects.RETIRE_LANE):
+            run = await index.bind(agent, address, new_run, in_place_of=run)
+        return run
 
     async def _with_text(self, task: Task) -> Task:
         if not task.text_blob:
@@ -91,6 +119,8 @@ class _Intake:
         plan = opening.body.plan
         if plan.workspace.in_place:
             raise _RefusalError("invalid_task", f"Run {run} works in place. Continue it with `headrace run --resume`.")
+        if opening.body.parent:
+            raise _RefusalError("invalid_task", f"Run {run} is a child of run {opening.body.parent.run}. Send to that.")
         if task.agent not in (None, plan.agent):
             raise _RefusalError("invalid_task", f"Run {run} belongs to the agent {plan.agent}. Leave out `agent`.")
         return plan.agent

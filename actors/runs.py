@@ -9,7 +9,7 @@ from time import monotonic
 
 from headrace.messages.entries import Entry
 from headrace.run.fold import apply
-from headrace.run.state import Run
+from headrace.run.state import Run, Turn
 from headrace.store.deployment import Deployment
 
 MAX_RUNS = 10_000
@@ -68,6 +68,14 @@ class Runs:
             async for entry in entries:
                 self.fold(cached, entry)
                 cached.read_through = max(cached.read_through, entry.seq)
+
+    async def at_call(self, run_id: str, call: str) -> tuple[Run, Turn] | None:
+        """The run while this call is open, or None if it is over. Others go on folding into it."""
+        cached = self.get(run_id)
+        if call not in cached.run.calls:
+            await self.catch_up(cached)
+        run = cached.run
+        return (run, run.turn) if run.turn and call in run.calls else None
 
     @contextmanager
     def ordering(self, run: str, call: str) -> Iterator[asyncio.Future[int | None]]:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from headrace import ids
 from headrace.actors.driver import Delivery, Driver, Queue
 from headrace.actors.runs import Runs
 from headrace.agent.folder import LoadedAgent
@@ -28,7 +29,7 @@ class Options:
     workspace: Path | None = None
     """The one folder in which the executor may work in place."""
     only_run: str | None = None
-    """Serve this run and take no other work."""
+    """Serve this run and its children, and take no other work."""
     drain_secs: float = 30
     """On the way out, how long calls in progress get to end."""
     lease_secs: float = 2
@@ -43,6 +44,8 @@ class Site:
     driver: Driver
     runs: Runs
     options: Options
+    after: int = 0
+    """With `only_run`: a sequence in its stream from before the run began."""
 
     async def consume(
         self,
@@ -56,21 +59,22 @@ class Site:
     ) -> None:
         """Take the entries on `lanes` from every shard, holding up to `window` of each shard's at once."""
         names, run = self.deployment.names, self.options.only_run
-        shards = range(names.shards)
-        if run:
-            shards = range(names.shard(run), names.shard(run) + 1)
-            name, idle_secs = f"{name}~{run}", _PRIVATE_IDLE_SECS
+        if run is None:
+            await self.driver.consume(
+                [
+                    Queue(names.run_stream(n), name, names.entries(n, lane=lanes), handle, give_up, window, idle_secs)
+                    for n in range(names.shards)
+                ]
+            )
+            return
+
+        # A filter cannot pick out a run's children, but they are on its shard, and no older than it.
+        async def if_ours(delivery: Delivery) -> None:
+            if ids.same_family(run, names.run_and_lane(delivery.stored.subject)[0]):
+                await handle(delivery)
+
+        stream, subject = names.run_stream(names.shard(run)), names.entries(names.shard(run), lane=lanes)
+        name = f"{name}~{run}~{self.after}"
         await self.driver.consume(
-            [
-                Queue(
-                    names.run_stream(n),
-                    name,
-                    names.entries(n, run or "*", lanes),
-                    handle,
-                    give_up,
-                    window,
-                    idle_secs,
-                )
-                for n in shards
-            ]
+            [Queue(stream, name, subject, if_ours, give_up, window, _PRIVATE_IDLE_SECS, self.after)]
         )

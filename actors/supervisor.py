@@ -6,22 +6,22 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 
 from headrace import ids, subjects
-from headrace.actors import intake
+from headrace.actors import answers, intake, timers
 from headrace.actors.driver import Delivery
 from headrace.actors.locks import KeyedLock
 from headrace.actors.runs import MAX_RUNS, Cached, Runs
 from headrace.actors.site import Site
 from headrace.errors import DamagedError
 from headrace.messages.base import encode
-from headrace.messages.entries import Call, Closed, Entry, Rejected, Reported, Submitted
+from headrace.messages.entries import Call, ChildReported, Closed, Entry, Order, Rejected, Reported, Submitted, Tell
 from headrace.messages.live import Stop
-from headrace.messages.wire import Usage
-from headrace.run.fold import result_of
+from headrace.run.reports import report
 from headrace.run.state import Ending, Owed, Run
 from headrace.store.deployment import Deployment
 from headrace.store.results import publish_result
 
 _WINDOW = 256
+_TOLD_ON: dict[type, str] = {Submitted: subjects.INBOX_LANE, ChildReported: subjects.CHILDREN_LANE}
 
 
 class Supervisor:
@@ -30,7 +30,7 @@ class Supervisor:
         self._runs = runs
         self._lock = KeyedLock()
         self._at_rest: OrderedDict[str, int] = OrderedDict()
-        """For runs with no turn, their last fact. It spares a read for each late delivery."""
+        """For runs that have no turn or are waiting, their last fact. It spares a read for each late delivery."""
 
     async def handle(self, delivery: Delivery) -> None:
         run, _ = self._deployment.names.run_and_lane(delivery.stored.subject)
@@ -62,7 +62,7 @@ class Supervisor:
                 self._runs.fold(cached, entry)
             else:  # Lost a race, or wrote a fact, which has its place among other writers' facts.
                 await self._runs.catch_up(cached)
-        if run.turn is None:
+        if run.at_rest:
             self._runs.drop(run.id)
             self._at_rest[run.id] = run.seq
             if len(self._at_rest) > MAX_RUNS:
@@ -80,13 +80,21 @@ class Supervisor:
                 entry = await append(trace=run.trace)
                 stored.set_result(entry.seq if entry else None)
             return entry
-        if isinstance(body, Reported):
-            await publish_result(deployment, body.result)
+        await self._send(body)
         entry = await append(trace=run.trace)
         if entry and isinstance(body, Closed):
             _, role, pool, _ = owed.lane.split(".")
             await deployment.bus.send(deployment.names.stop(role, pool), encode(Stop(run.id, body.call)))
         return entry
+
+    async def _send(self, order: Order | Closed) -> None:
+        """What an order puts elsewhere goes first, at least once. The order then says that it is there."""
+        if isinstance(order, Reported) and not order.private:
+            await publish_result(self._deployment, order.result)
+        elif isinstance(order, Tell):
+            await self._deployment.journal.push(
+                order.run, _TOLD_ON.get(type(order.fact), subjects.CONTROL_LANE), order.fact
+            )
 
     async def give_up(self, delivery: Delivery, error: Exception) -> None:
         """The run cannot be folded, so fail each of its tasks that has no result."""
@@ -98,12 +106,20 @@ class Supervisor:
             self._runs.drop(run)
             with suppress(DamagedError):
                 async for entry in inbox:
-                    if isinstance(task := entry.body, Submitted | Rejected):
-                        lane = subjects.result_lane(ids.key(task.task_id))
-                        if not await deployment.journal.tail(run, lane):
-                            result = result_of(Run(run), task, ending, Usage())
-                            await publish_result(deployment, result)
-                            await deployment.journal.append(run, lane, Reported(result), prev=0)
+                    if isinstance(entry.body, Submitted | Rejected):
+                        await self._fail(run, entry.body, ending)
+
+    async def _fail(self, run_id: str, task: Submitted | Rejected, ending: Ending) -> None:
+        journal, lane = self._deployment.journal, subjects.result_lane(ids.key(task.task_id))
+        last = await journal.last(run_id, lane)
+        if last is None or (isinstance(last.body, Reported) and last.body.result.state == "waiting"):
+            # Counted as past every real fact, so that a parent takes this as the last word.
+            run = Run(run_id, facts=await journal.tail(run_id, subjects.FACT_LANES) + 1)
+            report(run, task, ending)
+            for owed in run.owed.values():
+                await self._send(owed.body)
+                if isinstance(owed.body, Reported):
+                    await journal.append(run_id, lane, owed.body, prev=last.seq if last else 0)
 
 
 def _opens_run(entry: Entry) -> bool:
@@ -114,6 +130,7 @@ def _opens_run(entry: Entry) -> bool:
 async def start(site: Site) -> AsyncIterator[None]:
     supervisor = Supervisor(site.deployment, site.runs)
     await site.consume("supervisor", subjects.FACT_LANES, supervisor.handle, supervisor.give_up, window=_WINDOW)
+    await timers.start(site)
     if not site.options.only_run:
-        await site.driver.consume([intake.queue(site.deployment)])
+        await site.driver.consume([intake.queue(site.deployment), answers.queue(site.deployment)])
     yield

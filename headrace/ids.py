@@ -10,6 +10,7 @@ from headrace.errors import UsageError
 NAME_PATTERN = r"\A[a-z0-9][a-z0-9_-]{0,63}\Z"
 """Roots, pools and agents: their names are subject tokens, and parts of stream and consumer names."""
 
+_FAMILY_DIGITS = 8
 _RUN_ID = re.compile(r"[0-9a-f]{20}")
 
 
@@ -21,6 +22,15 @@ def key(foreign_id: str) -> str:
 def new_run_id(task_id: str) -> str:
     """The id of the run that this task opens."""
     return key(task_id)[:20]
+
+
+def child_run_id(parent: str, call: str) -> str:
+    """It starts like its parent's, which puts a family on one shard."""
+    return parent[:_FAMILY_DIGITS] + key(f"{parent} {call}")[: 20 - _FAMILY_DIGITS]
+
+
+def same_family(run: str, other: str) -> bool:
+    return run[:_FAMILY_DIGITS] == other[:_FAMILY_DIGITS]
 
 
 def is_run_id(text: str) -> bool:

@@ -17,6 +17,11 @@ ANY_EXECUTOR = "any"
 # A lane is the part of a journal subject that follows the run's id. Appends are ordered lane by lane.
 INBOX_LANE = "fact.intake.all.inbox"
 CONTROL_LANE = "fact.client.all.control"
+RETIRE_LANE = "fact.client.all.retire"
+CLOCK_LANE = "fact.supervisor.all.clock"
+CHILDREN_LANE = "fact.supervisor.all.children"
+WAKE_LANE = "order.supervisor.all.wake"
+TELL_LANE = "order.supervisor.all.tell"
 FACT_LANES = "fact.>"
 
 BODIES = "BODIES"
@@ -31,6 +36,14 @@ def call_lane(role: Role, pool: str, number: int | str) -> str:
 
 def fault_lane(role: Role, pool: str) -> str:
     return call_lane(role, pool, "fault")
+
+
+def request_lane(role: Role, pool: str) -> str:
+    return call_lane(role, pool, "requests")
+
+
+def delivery_lane(role: Role, pool: str) -> str:
+    return order_lane(role, pool, "deliveries")
 
 
 def order_lane(role: Role, pool: str, target: str) -> str:
@@ -72,6 +85,13 @@ class Subjects:
     def results(self) -> str:
         return f"{self.root}.results"
 
+    @property
+    def answers(self) -> str:
+        return f"{self.root}.answers"
+
+    def refusal(self, answer_seq: int) -> str:
+        return f"{self.root}.refused.{answer_seq}"
+
     def live(self, run: str) -> str:
         return f"{self.root}.live.{run}"
 
@@ -101,6 +121,10 @@ class Subjects:
     @property
     def task_stream(self) -> str:
         return self.stream("TASKS")
+
+    @property
+    def answer_stream(self) -> str:
+        return self.stream("ANSWERS")
 
     @property
     def result_stream(self) -> str:

@@ -7,7 +7,7 @@ from collections import Counter
 
 from headrace import BlockingClient
 from headrace.messages.entries import Returned, Started, Unknown
-from headrace.run.tools import UNKNOWN
+from headrace.run.workers import UNKNOWN
 from headrace.testing import call
 from tests.support.waiting import bodies, lines, wait_for
 

@@ -17,14 +17,11 @@ async def start(site: Site) -> AsyncIterator[None]:
     caller = Caller()
 
     async def perform(job: Job) -> Outcome:
-        cached = site.runs.get(job.run)
-        if job.order.call not in cached.run.calls:
-            await site.runs.catch_up(cached)
-        run = cached.run
-        if job.order.call not in run.calls or run.turn is None:
+        if not (found := await site.runs.at_call(job.run, job.order.call)):
             return Closed(job.order.call)  # The lane has moved on, so this is never stored.
-        task = run.turn.task
-        revision = await site.deployment.index.revision(task.plan.revision)
+        run, turn = found
+        task = turn.task
+        revision = await site.deployment.index.revision(turn.plan.revision)
         return await caller.ask(job.run, job.order.call, revision, task, run.history, job.live)
 
     async with aclosing(caller), open_worker(site, "model", perform) as worker:

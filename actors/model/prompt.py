@@ -8,9 +8,9 @@ from headrace import ids
 from headrace.actors.model.target import Target
 from headrace.messages.base import encode
 from headrace.messages.entries import Submitted, ToolCall
+from headrace.messages.history import Note, Step
 from headrace.messages.revision import Revision
-from headrace.run.state import Step
-from headrace.run.tools import parse_arguments
+from headrace.run.arguments import parse_arguments
 
 EMPTY_REPLY = "(No reply.)"
 NO_ANSWER = "(This turn ended before an answer.)"
@@ -22,7 +22,7 @@ _ONE_MAKER = ("anthropic", "gemini")
 """All the models of these accept each other's signatures. Behind other names there may be any server."""
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
-History = Sequence[Submitted | Step]
+History = Sequence[Submitted | Note | Step]
 
 
 class Prompt:
@@ -36,7 +36,7 @@ class Prompt:
         self._task = task
         self._target = target
         self._done = 0
-        self._last: Submitted | Step | None = None
+        self._last: Submitted | Note | Step | None = None
         self._unanswered = False
         self._call_ids: set[str] = set()
         self._signed_from = _unchanged_from(history, task)
@@ -55,6 +55,8 @@ class Prompt:
         for item in history[self._done :]:
             if isinstance(item, Submitted):
                 self._add_task(item)
+            elif isinstance(item, Note):
+                self._add({"role": "user", "content": item.text})
             else:
                 self._add_step(item)
             self._done, self._last = self._done + 1, item

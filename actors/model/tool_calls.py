@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from headrace.actors.model.chunks import CallFragment, Function, Opaque
 from headrace.messages.base import encode
 from headrace.messages.entries import ToolCall
-from headrace.run.tools import parse_arguments
+from headrace.run.arguments import parse_arguments
 
 _CALL_CHARS = 1024
 """What a call counts for in the size of a reply, so that their number has a bound too."""

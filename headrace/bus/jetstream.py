@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,6 +22,7 @@ T = TypeVar("T")
 REQUEST_TIMEOUT_SECS = 2.0
 RETRY_SECS = 0.1
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WRONG_LAST_SEQUENCE = (10071, 10164)
 _NO_MESSAGE = 10037
 STREAM_NOT_FOUND = 10059
@@ -31,6 +32,7 @@ class Stored(NamedTuple):
     subject: str
     seq: int
     at: float
+    """In Unix seconds, cut to the millisecond, so that every way of reading gives the same value."""
     data: bytes
 
 
@@ -45,7 +47,9 @@ def delivered(message: Msg) -> Delivered:
     """A consumer's message, with what its ack subject says of it."""
     tokens = message.reply.split(".")
     deliveries, seq, consumer_seq, at_ns, pending = map(int, tokens[4:9] if len(tokens) == 9 else tokens[6:11])
-    return Delivered(Stored(message.subject, seq, at_ns / 1e9, message.data), deliveries, consumer_seq, pending)
+    return Delivered(
+        Stored(message.subject, seq, at_ns // 10**6 / 1000, message.data), deliveries, consumer_seq, pending
+    )
 
 
 def status(message: Msg) -> str | None:
@@ -70,7 +74,7 @@ class _ApiError(msgspec.Struct):
 class _ApiMessage(msgspec.Struct):
     subject: str
     seq: int
-    time: datetime
+    time: str
     data: bytes = b""
 
 
@@ -173,8 +177,10 @@ class Bus:
             if error.code != _NO_MESSAGE:
                 raise
             return None
-        assert reply.message
-        return Stored(reply.message.subject, reply.message.seq, reply.message.time.timestamp(), reply.message.data)
+        message = reply.message
+        assert message
+        at_ms = (datetime.fromisoformat(message.time) - _EPOCH) // timedelta(milliseconds=1)
+        return Stored(message.subject, message.seq, at_ms / 1000, message.data)
 
     def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Awaitable[tuple[_Reply, bytes]]:
         # nats-py leaves headers out of its own check, and the server closes the connection over them.

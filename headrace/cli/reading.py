@@ -8,8 +8,8 @@ from headrace.cli.target import Target
 from headrace.cli.transcript import Transcript, cost
 from headrace.client import Client
 from headrace.client.activity import NOW, START
-from headrace.client.runs import load
 from headrace.messages.entries import Reported
+from headrace.store.runs import load
 
 _TEXT_CHARS = 60
 

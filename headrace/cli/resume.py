@@ -1,10 +1,11 @@
 """Which run `run --resume` means."""
 
 from headrace import ids, subjects
-from headrace.client import Client, runs
+from headrace.client import Client
 from headrace.errors import UsageError
 from headrace.messages.entries import Submitted
 from headrace.run.state import Run
+from headrace.store import runs
 
 _SEARCHED_RUNS = 200
 

@@ -50,7 +50,7 @@ class Transcript:
                 if result.error:
                     self._lines(run, result.error, "", "red")
                 self._lines(run, summary(result), "", "green" if result.state == "completed" else "red")
-            case entries.CallModel() | entries.Started() | entries.CancelRequested() | entries.Faulted():
+            case _:
                 pass
 
     def end_line(self) -> None:

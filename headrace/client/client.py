@@ -25,6 +25,7 @@ from headrace.messages.index import Marker
 from headrace.messages.wire import Result, Task, checked_task
 from headrace.store.deployment import Deployment, open_deployment
 from headrace.store.results import find_result
+from headrace.store.runs import checked_run, load
 
 _FIRST_LOOK_SECS = 0.25
 _LAST_LOOK_SECS = 8.0
@@ -141,7 +142,7 @@ class Client:
 
     async def cancel(self, run_id: str) -> str | None:
         """Cancel the turn in progress and return its task's id, or None if there is none. Queued tasks go on."""
-        run, _ = await runs.load(self.deployment, run_id)
+        run, _ = await load(self.deployment, run_id)
         if run.turn is None:
             return None
         task_id = run.turn.task.task_id
@@ -153,7 +154,7 @@ class Client:
     ) -> AsyncGenerator[activity.Event]:
         """The events of one run or of all, after `cursor`, which may also be `start` or `now`."""
         if run_id:
-            await runs.checked_run(self.deployment, run_id)
+            await checked_run(self.deployment, run_id)
         async with aclosing(activity.activity(self.deployment, run_id, cursor, follow)) as events:
             async for event in events:
                 yield event

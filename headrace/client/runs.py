@@ -5,14 +5,12 @@ from contextlib import aclosing
 
 from msgspec import Struct
 
-from headrace import ids, subjects
-from headrace.errors import UsageError
+from headrace import subjects
 from headrace.messages.entries import Entry, Rejected, Submitted
 from headrace.messages.wire import Result, State, Usage
-from headrace.run.fold import apply
-from headrace.run.state import Run
 from headrace.store.deployment import Deployment
 from headrace.store.results import find_result
+from headrace.store.runs import load
 
 _TITLE_CHARS = 200
 _PARALLEL_READS = 32
@@ -40,24 +38,9 @@ class RunView(Struct, frozen=True):
     entries: list[Entry]
 
 
-async def load(deployment: Deployment, run_id: str) -> tuple[Run, list[Entry]]:
-    run = Run(run_id)
-    async with aclosing(deployment.journal.read(await checked_run(deployment, run_id))) as journal:
-        entries = [entry async for entry in journal]
-    for entry in entries:
-        apply(run, entry)
-    return run, entries
-
-
-async def checked_run(deployment: Deployment, run_id: str) -> str:
-    if not (ids.is_run_id(run_id) and await deployment.journal.tail(run_id, ">")):
-        raise UsageError(f"There is no run {run_id!r} here. `headrace runs` lists them; give it the same --agent.")
-    return run_id
-
-
 async def view(deployment: Deployment, run_id: str) -> RunView:
     run, entries = await load(deployment, run_id)
-    return RunView(run_id, run.state, _agent(entries[0]), run.steps, run.usage, run.result, entries)
+    return RunView(run_id, run.state, _agent(entries[0]), run.steps, run.spent.usage, run.result, entries)
 
 
 async def latest(deployment: Deployment, limit: int) -> list[RunSummary]:

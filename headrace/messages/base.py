@@ -18,6 +18,10 @@ class Data(msgspec.Struct, frozen=True, omit_defaults=True):
     """Defaults are left out of the JSON, so a stored field's default can never change."""
 
 
+class Tagged(Data, frozen=True, tag_field="type"):
+    pass
+
+
 class _Version(msgspec.Struct):
     v: int
 

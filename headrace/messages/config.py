@@ -1,23 +1,12 @@
 """The schema of `headrace.toml`. A revision stores it, so it names secrets and never holds one."""
 
-from typing import Annotated
+from typing import Literal
 
-from msgspec import Meta
-
-from headrace.ids import NAME_PATTERN
 from headrace.messages.base import Data
+from headrace.messages.behaviour import Behaviour, Name
 from headrace.messages.models import Endpoint as Endpoint
 from headrace.messages.sandbox import SandboxPolicy
 from headrace.subjects import DEFAULT_POOL, Role
-
-Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
-Positive = Annotated[int, Meta(gt=0)]
-
-
-class Limits(Data, frozen=True, forbid_unknown_fields=True):
-    """`[limits]`"""
-
-    max_steps: Positive = 50
 
 
 class Pools(Data, frozen=True, forbid_unknown_fields=True):
@@ -36,11 +25,19 @@ class Pools(Data, frozen=True, forbid_unknown_fields=True):
         return pool
 
 
-class Config(Data, frozen=True, forbid_unknown_fields=True):
+class Config(Behaviour, frozen=True):
     name: Name | None = None
+    description: str = ""
+    """What a parent agent's model reads of this one."""
     model: str | None = None
     """`provider/name`, or the name of an endpoint. Unset, the model caller goes by the keys it has."""
+    fallback_models: tuple[str, ...] = ()
+    """Tried in order when `model` is unavailable."""
     models: dict[str, Endpoint] = {}
-    limits: Limits = Limits()
+    human_input: bool = True
+    """Whether the agent has `ask_human` and `request_approval`."""
+    code_execution: Literal["off", "sandbox", "anthropic"] = "off"
+    memory: Literal["off", "person", "shared"] = "off"
+    """Who sees what the agent remembers: the person who told it, or everyone."""
     pools: Pools = Pools()
     sandbox: SandboxPolicy = SandboxPolicy()

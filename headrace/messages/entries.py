@@ -2,16 +2,24 @@
 
 from typing import Any, Literal
 
-from headrace.messages.base import Data
+from headrace.messages.base import Data, Tagged
+from headrace.messages.behaviour import Generation
+from headrace.messages.history import Edit, ToolResult
+from headrace.messages.history import Replied as Replied
+from headrace.messages.history import ToolCall as ToolCall
 from headrace.messages.revision import Plan, Workspace
-from headrace.messages.wire import Result, Usage
-
-
-class Tagged(Data, frozen=True, tag_field="type"):
-    pass
-
+from headrace.messages.wire import Command, File, Result, TaskOptions
 
 # Facts from outside.
+
+
+class Parent(Data, frozen=True):
+    """The call that a child run answers."""
+
+    run: str
+    call: str
+    senders: tuple[str, ...] = ()
+    """Who asked for the parent's work."""
 
 
 class Submitted(Tagged, frozen=True, tag="submitted"):
@@ -22,6 +30,13 @@ class Submitted(Tagged, frozen=True, tag="submitted"):
     plan: Plan
     metadata: dict[str, Any] = {}
     context: Any = None
+    principal: str | None = None
+    address: str | None = None
+    files: tuple[File, ...] = ()
+    output_schema: dict[str, Any] | None = None
+    options: TaskOptions | None = None
+    command: Command | None = None
+    parent: Parent | None = None
 
 
 class Rejected(Tagged, frozen=True, tag="rejected"):
@@ -36,6 +51,49 @@ class Rejected(Tagged, frozen=True, tag="rejected"):
 
 class CancelRequested(Tagged, frozen=True, tag="cancel_requested"):
     task_id: str
+
+
+class Answered(Tagged, frozen=True, tag="answered"):
+    """A person answered. The first valid answer to a request counts, and the others change nothing."""
+
+    request_id: str
+    nonce: str
+    text: str | None = None
+    approved: bool | None = None
+    principal: str | None = None
+
+
+class Retired(Tagged, frozen=True, tag="retired"):
+    """The run is closed for good."""
+
+
+class Moved(Tagged, frozen=True, tag="moved"):
+    """The task's turn, and those queued behind it, go on under another revision."""
+
+    task_id: str
+    plan: Plan
+
+
+class Woke(Tagged, frozen=True, tag="woke"):
+    timer: str
+
+
+class ChildReported(Tagged, frozen=True, tag="child_reported"):
+    """A child run ended, or started to wait."""
+
+    call: str
+    result: Result
+    facts: int
+    """How many the child had, which puts its reports in order."""
+
+
+class Requested(Tagged, frozen=True, tag="requested"):
+    """Code in a running call wants a tool called."""
+
+    call: str
+    key: str
+    tool: str
+    arguments: dict[str, Any]
 
 
 class Faulted(Tagged, frozen=True, tag="faulted"):
@@ -57,27 +115,6 @@ class Started(Tagged, frozen=True, tag="started"):
     """The executor that holds the workspace."""
 
 
-class ToolCall(Data, frozen=True):
-    name: str
-    arguments: str
-    """As the model wrote them, valid or not."""
-    provider_id: str = ""
-    provider_data: dict[str, Any] | None = None
-
-
-class Replied(Tagged, frozen=True, tag="replied"):
-    """The model's whole reply."""
-
-    call: str
-    model: str
-    text: str = ""
-    tool_calls: tuple[ToolCall, ...] = ()
-    finish: Literal["stop", "length", "filtered"] = "stop"
-    usage: Usage = Usage()
-    provider_data: dict[str, Any] | None = None
-    """What the provider wants back unchanged, such as signed reasoning."""
-
-
 class Returned(Tagged, frozen=True, tag="returned"):
     """A tool's answer, which the model reads."""
 
@@ -86,6 +123,29 @@ class Returned(Tagged, frozen=True, tag="returned"):
     is_error: bool = False
     exit_code: int | None = None
     home: str | None = None
+    invalid: bool = False
+    """The arguments do not fit the tool, so it did not run."""
+
+
+class Suspended(Tagged, frozen=True, tag="suspended"):
+    """A tool ended with something to ask a person. The answer becomes its result."""
+
+    call: str
+    kind: Literal["question", "approval"]
+    prompt: str
+    options: tuple[str, ...] = ()
+
+
+class Decided(Tagged, frozen=True, tag="decided"):
+    """What a callback returned. `Callback` says which fields each one sets."""
+
+    call: str
+    text: str | None = None
+    yes: bool = False
+    tool_call: ToolCall | None = None
+    generation: Generation | None = None
+    model: str | None = None
+    edits: tuple[Edit, ...] = ()
 
 
 class Failed(Tagged, frozen=True, tag="failed"):
@@ -103,7 +163,7 @@ class Unknown(Tagged, frozen=True, tag="unknown"):
 
 
 class Closed(Tagged, frozen=True, tag="closed"):
-    """The supervisor ended the call, because its turn is ending."""
+    """The supervisor ended the call, because its turn is ending or has moved to other code."""
 
     call: str
 
@@ -123,6 +183,37 @@ class Call(Tagged, frozen=True):
 class CallModel(Call, frozen=True, tag="call_model"):
     """The conversation is the journal up to here."""
 
+    generation: Generation | None = None
+    """For this step only, like `model`."""
+    model: str | None = None
+    summarise: int = 0
+    """If set, the reply is to be a summary of this many items from the start of the history."""
+    attempt: int = 0
+    """For a summary: how many were tried before it for this step."""
+
+
+Callback = Literal[
+    "setup",  # Before a turn's first prompt.
+    "system_prompt",  # Once a turn; `text` is added to the prompt.
+    "recall",  # Once a turn; `text` is what the agent remembers.
+    "prepare_step",  # `generation`, `model` and `edits`.
+    "loop",  # In place of the model, and so its outcome is a `Replied`.
+    "repair",  # Gets `tool_call` and `text`, the error; returns a `tool_call` or none.
+    "needs_approval",  # Gets `tool_call`; returns `yes`.
+    "on_step_end",  # The step is the last item of the history.
+    "stop",  # Gets the condition's name as `text`; returns `yes`.
+    "on_complete",  # Gets the answer as `text`; returns the `text` that sends the model back, or none.
+    "choose",  # Gets the task as `text`; returns a child's name as `text`.
+]
+
+
+class CallBack(Call, frozen=True, tag="call_back", kw_only=True):
+    """Run one of the agent's callbacks. It reads the run from the journal, and may run again if interrupted."""
+
+    callback: Callback
+    text: str | None = None
+    tool_call: ToolCall | None = None
+
 
 class CallTool(Call, frozen=True, tag="call_tool", kw_only=True):
     tool: str
@@ -131,15 +222,41 @@ class CallTool(Call, frozen=True, tag="call_tool", kw_only=True):
     """For executors."""
 
 
+class Deliver(Tagged, frozen=True, tag="deliver"):
+    """The result of a `Requested` call, for the worker that asked."""
+
+    call: str
+    key: str
+    result: ToolResult
+
+
+class Wake(Tagged, frozen=True, tag="wake"):
+    timer: str
+    at: float
+    """In Unix seconds."""
+
+
+class Tell(Tagged, frozen=True, tag="tell"):
+    """The fact is in the journal of another run: a parent's or a child's."""
+
+    key: str
+    run: str
+    fact: Submitted | CancelRequested | Answered | Moved | ChildReported
+
+
 class Reported(Tagged, frozen=True, tag="reported"):
     """The result is in the results stream."""
 
     result: Result
+    private: bool = False
+    """A child run's result goes to its parent only."""
 
 
-Outcome = Replied | Returned | Failed | Unknown | Closed
-Fact = Submitted | Rejected | CancelRequested | Faulted | Started | Outcome
-Order = CallModel | CallTool | Reported
+Outcome = Replied | Returned | Suspended | Decided | Failed | Unknown | Closed
+Control = CancelRequested | Answered | Retired | Moved
+Fact = Submitted | Rejected | Control | Woke | ChildReported | Requested | Faulted | Started | Outcome
+CallOrder = CallModel | CallTool | CallBack
+Order = CallOrder | Deliver | Wake | Tell | Reported
 Body = Fact | Order
 
 
@@ -153,7 +270,6 @@ class Envelope(Data, frozen=True):
     """The sequence of the entry that led to it."""
     facts: int = 0
     """For orders: how many facts the run had. With `prev`, this shows a missing entry."""
-    principal: str | None = None
     trace: str | None = None
     """A W3C `traceparent`."""
     body: Body | None = None

@@ -1,6 +1,6 @@
 """Messages on core NATS. None is stored, and nothing depends on one arriving."""
 
-from headrace.messages.entries import Tagged
+from headrace.messages.base import Tagged
 from headrace.subjects import Role
 
 

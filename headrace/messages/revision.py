@@ -4,18 +4,22 @@ from typing import Any, Literal
 
 from headrace import ids
 from headrace.messages.base import Data, encode
-from headrace.messages.config import Config, Limits, Pools
+from headrace.messages.behaviour import Behaviour, part
+from headrace.messages.config import Config, Pools
 from headrace.messages.sandbox import SandboxPolicy
 
 
 class Route(Data, frozen=True):
     """What the supervisor knows of a tool."""
 
-    role: Literal["executor", "host"]
+    role: Literal["executor", "host", "builtin", "agent"]
+    """Who does it. The run logic itself does a `builtin` one, and a child run an `agent`."""
     reads_only: bool = False
     """Such calls may run beside each other."""
     replay_safe: bool = False
     """Such calls start again when their worker dies."""
+    approval: Literal["never", "always", "decide"] = "never"
+    """Beside the agent's rules. With `decide`, the host asks the tool's own predicate."""
 
 
 class ToolSpec(Data, frozen=True):
@@ -26,6 +30,13 @@ class ToolSpec(Data, frozen=True):
     route: Route
 
 
+class Skill(Data, frozen=True):
+    name: str
+    description: str
+    instructions: str
+    keywords: tuple[str, ...] = ()
+
+
 class Workspace(Data, frozen=True):
     """The files that a run's commands work on."""
 
@@ -34,6 +45,8 @@ class Workspace(Data, frozen=True):
     """The object that holds the agent's `context/` as a tar archive."""
     in_place: str | None = None
     """The user's own folder. An executor accepts only the one that it was started with."""
+    skills: str | None = None
+    """The object that holds the files bundled with skills, as a tar archive."""
 
 
 class Plan(Data, frozen=True):
@@ -44,8 +57,11 @@ class Plan(Data, frozen=True):
     routes: dict[str, Route]
     pools: Pools = Pools()
     code: str | None = None
-    limits: Limits = Limits()
+    behaviour: Behaviour = Behaviour()
     workspace: Workspace = Workspace()
+    callbacks: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()
+    children: "dict[str, Plan]" = {}
 
 
 class Revision(Data, frozen=True):
@@ -59,6 +75,13 @@ class Revision(Data, frozen=True):
     code: str | None = None
     """A hash of the Python files. Only a host with the same files gets the calls."""
     seed: str | None = None
+    skill_files: str | None = None
+    skills: tuple[Skill, ...] = ()
+    callbacks: tuple[str, ...] = ()
+    """Those of `Callback` that the agent has."""
+    children: "dict[str, Revision]" = {}
+    """Each is also stored under its own id. One that the model may call has a `ToolSpec` of the same name."""
+    child_ids: dict[str, str] = {}
 
     @property
     def id(self) -> str:
@@ -66,12 +89,16 @@ class Revision(Data, frozen=True):
 
     def plan(self, revision_id: str, pools: Pools | None = None, in_place: str | None = None) -> Plan:
         """`revision_id` is the id it was stored under, which a later release might not compute again."""
+        pools = pools or self.config.pools
         return Plan(
             agent=self.name,
             revision=revision_id,
-            pools=pools or self.config.pools,
             routes={tool.name: tool.route for tool in self.tools},
+            pools=pools,
             code=self.code,
-            limits=self.config.limits,
-            workspace=Workspace(self.config.sandbox, None if in_place else self.seed, in_place),
+            behaviour=part(Behaviour, self.config),
+            workspace=Workspace(self.config.sandbox, None if in_place else self.seed, in_place, self.skill_files),
+            callbacks=self.callbacks,
+            skills=tuple(skill.name for skill in self.skills),
+            children={name: child.plan(self.child_ids[name], pools) for name, child in self.children.items()},
         )

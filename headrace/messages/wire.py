@@ -7,15 +7,41 @@ from msgspec import Meta, Struct
 
 from headrace.errors import UsageError
 from headrace.messages.base import Data, encode
+from headrace.messages.behaviour import Generation, OnBusy
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_METADATA_BYTES = 64 << 10
 MAX_CONTEXT_BYTES = 256 << 10
+MAX_OPTIONS_BYTES = 128 << 10
+MAX_FILES = 64
+MAX_ANSWER_CHARS = 100_000
 
 ForeignId = Annotated[str, Meta(min_length=1, max_length=256)]
 Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 State = Literal["pending", "running", "waiting", "completed", "failed", "cancelled", "retired"]
+Command = Literal["clear", "compact", "retry"]
 ResultState = Literal["completed", "waiting", "failed", "cancelled"]
+
+
+class File(Data, frozen=True, forbid_unknown_fields=True):
+    """An image or a document attached to a message."""
+
+    name: ForeignId
+    media_type: Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}/[\w.+-]{1,128}\Z")] | None = None
+    data: bytes | None = None
+    """In base64 on the wire."""
+    blob: Digest | None = None
+    """In place of `data`: the object that holds it."""
+
+    def __post_init__(self) -> None:
+        if (self.data is None) == (self.blob is None):
+            raise ValueError("A file needs exactly one of `data` and `blob`")
+
+
+class TaskOptions(Generation, frozen=True):
+    on_busy: OnBusy | None = None
+    runtime_context: Any = None
+    """For tools and callbacks. The model never sees it."""
 
 
 class Task(Data, frozen=True, forbid_unknown_fields=True):
@@ -32,12 +58,50 @@ class Task(Data, frozen=True, forbid_unknown_fields=True):
     """Shown to the model during this turn only."""
     text_blob: Digest | None = None
     """In place of `text`: the object that holds a text too large for one message."""
+    principal: ForeignId | None = None
+    """Who sends it."""
+    files: Annotated[tuple[File, ...], Meta(max_length=MAX_FILES)] = ()
+    output_schema: dict[str, Any] | None = None
+    options: TaskOptions | None = None
+    command: Command | None = None
+    """In place of `text`: something to do with the run's conversation."""
+
+
+class Answer(Data, frozen=True, forbid_unknown_fields=True):
+    """A person's answer to a request. An approval needs `approved`, and a question `text`."""
+
+    run_id: ForeignId
+    request_id: ForeignId
+    text: Annotated[str, Meta(max_length=MAX_ANSWER_CHARS)] | None = None
+    approved: bool | None = None
+    principal: ForeignId | None = None
+
+
+class Request(Struct, frozen=True):
+    """What a waiting run needs from a person."""
+
+    request_id: str
+    kind: Literal["question", "approval"]
+    prompt: str
+    options: tuple[str, ...] = ()
+    """Suggested answers."""
+    tool: str | None = None
+    """With `arguments`: the very call that an approval lets run."""
+    arguments: dict[str, Any] | None = None
+    approvers: tuple[str, ...] = ()
+    """If any are listed, only they can decide."""
+    barred: tuple[str, ...] = ()
+    """Who cannot approve, having asked for the work."""
+    expires_at: float | None = None
+    """In Unix seconds."""
 
 
 def checked_task(task: Task) -> Task:
     """Refuse what the types alone let through."""
-    if bool(task.text.strip()) == bool(task.text_blob):
-        raise UsageError("A task needs a `text` that is not empty, or else a `text_blob`.")
+    if sum(map(bool, (task.text.strip(), task.text_blob, task.command))) != 1:
+        raise UsageError("A task needs a `text` that is not empty, or else a `text_blob` or a `command`.")
+    if task.command and not (task.run_id or task.address):
+        raise UsageError(f"The command `{task.command}` needs a `run_id` or an `address`.")
     if task.run_id and task.address:
         raise UsageError("A task has both `run_id` and `address`. Give one of them.")
     try:
@@ -45,6 +109,8 @@ def checked_task(task: Task) -> Task:
             ("text", len(task.text.encode()), MAX_TEXT_BYTES),
             ("metadata", len(encode(task.metadata)), MAX_METADATA_BYTES),
             ("context", len(encode(task.context)), MAX_CONTEXT_BYTES),
+            ("options", len(encode(task.options)), MAX_OPTIONS_BYTES),
+            ("output_schema", len(encode(task.output_schema)), MAX_OPTIONS_BYTES),
         )
         msgspec.json.decode(encode(msgspec.structs.replace(task, text="")), type=Task)
     except (UnicodeError, TypeError, msgspec.MsgspecError, RecursionError) as error:
@@ -73,7 +139,7 @@ class Usage(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True, kw_only=True):
-    """How a turn ended. Every field is always in the JSON."""
+    """How a turn ended, or what it waits for. Every field is always in the JSON."""
 
     result_id: str
     task_id: str
@@ -87,6 +153,6 @@ class Result(Struct, frozen=True, kw_only=True):
     """Set when `response` had to be cut to fit one message: the object that holds all of it."""
     output: Any = None
     error: str | None = None
-    requests: tuple[dict[str, Any], ...] = ()
+    requests: tuple[Request, ...] = ()
     usage: Usage = Usage()
     verification: dict[str, Any] | None = None

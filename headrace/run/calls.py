@@ -4,17 +4,27 @@ from collections.abc import Callable, Sequence
 from itertools import count
 
 from headrace import subjects
-from headrace.messages.entries import CallModel, CallTool, Closed, Failed, Outcome
+from headrace.messages.entries import CallOrder, Closed, Failed, Outcome
 from headrace.run.state import Ending, Flow, OpenCall, Run, T, Turn, purpose
 
 MAX_PARALLEL_CALLS = 16
 
 
 def perform(
-    run: Run, turn: Turn, role: subjects.Role, target: str, order: Callable[[int, int], CallModel | CallTool]
+    run: Run,
+    turn: Turn,
+    role: subjects.Role,
+    target: str,
+    order: Callable[[int, int], CallOrder],
+    *,
+    spare: str = "",
 ) -> Flow[tuple[Outcome, bool]]:
-    """The outcome of `order(lane, after)`, and whether a worker had claimed it."""
-    pool = turn.task.plan.pools.of(role)
+    """The outcome of `order(lane, after)`, and whether a worker had claimed it.
+
+    A `Failed` outcome ends the turn, unless its reason is `spare`.
+    """
+    plan = turn.plan
+    pool = plan.pools.of(role)
     busy = {call.lane for call in run.calls.values()}
     number = next(n for n in count() if subjects.call_lane(role, pool, n) not in busy)
     lane = subjects.call_lane(role, pool, number)
@@ -26,7 +36,7 @@ def perform(
     call = run.calls[body.call] = OpenCall(lane)
     run.owe(subjects.order_lane(role, pool, target), body)
     while call.outcome is None:
-        if turn.ending:
+        if turn.ending or (role == "host" and turn.plan.code != plan.code):
             # Another supervisor may still write the order. The closed lane makes that harmless.
             run.owed.pop(purpose(body), None)
             run.owe(lane, closing)
@@ -34,8 +44,8 @@ def perform(
     del run.calls[body.call]
     run.owed.pop(purpose(body), None)
     run.owed.pop(purpose(closing), None)
-    if isinstance(call.outcome, Failed) and not turn.ending:
-        turn.ending = Ending("failed", call.outcome.reason, call.outcome.error)
+    if isinstance(call.outcome, Failed) and call.outcome.reason != spare:
+        turn.end(Ending("failed", call.outcome.reason, call.outcome.error))
     return call.outcome, call.started
 
 

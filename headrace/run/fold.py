@@ -1,29 +1,18 @@
 """`apply`: one entry's effect on a run."""
 
-from headrace import ids, subjects
+from msgspec import structs
+
 from headrace.errors import DamagedError
-from headrace.messages.entries import (
-    CallModel,
-    CallTool,
-    CancelRequested,
-    Closed,
-    Entry,
-    Fact,
-    Failed,
-    Faulted,
-    Rejected,
-    Replied,
-    Reported,
-    Returned,
-    Started,
-    Submitted,
-    Unknown,
-)
-from headrace.messages.wire import Result, Usage
+from headrace.messages import entries
+from headrace.messages.entries import Entry, Fact, Order, Outcome, Returned, Started, Submitted
+from headrace.run import budgets, children, people
+from headrace.run.reports import report, report_turn
 from headrace.run.state import Ending, Run, Turn, purpose
 from headrace.run.turn import play
 
 CANCELLED = Ending("cancelled", "cancelled")
+RETIRED = Ending("cancelled", "retired")
+WAITING = Ending("waiting", "needs_input")
 
 
 def apply(run: Run, entry: Entry) -> Run:
@@ -37,14 +26,14 @@ def apply(run: Run, entry: Entry) -> Run:
             "Restore the stream from a backup, or start a new run."
         )
     run.tails[entry.lane] = entry.seq
-    body = entry.body
-    if isinstance(body, CallModel | CallTool | Reported):
-        run.owed.pop(purpose(body), None)
+    if isinstance(entry.body, Order):
+        run.owed.pop(purpose(entry.body), None)
         return run
     run.facts += 1
     run.seq = entry.seq
     run.trace = entry.trace or run.trace
-    _note(run, entry.lane, body)
+    budgets.pass_time(run, entry.at)
+    _note(run, entry.lane, entry.body)
     _advance(run)
     return run
 
@@ -52,66 +41,136 @@ def apply(run: Run, entry: Entry) -> Run:
 def _note(run: Run, lane: str, fact: Fact) -> None:
     turn = run.turn
     match fact:
-        case Submitted() | Rejected() if fact.task_id in run.task_ids:
+        case Started() | entries.Replied() | Returned() | entries.Suspended() | entries.Decided():
+            _note_call(run, lane, fact)
+        case entries.Failed() | entries.Unknown() | entries.Closed():
+            _note_call(run, lane, fact)
+        case Submitted() | entries.Rejected() if fact.task_id in run.task_ids:
             pass
         case Submitted():
             run.task_ids.add(fact.task_id)
-            run.queue.append(fact)
-        case Rejected():
+            _admit(run, fact)
+        case entries.Rejected():
             run.task_ids.add(fact.task_id)
-            run.result = _report(run, fact, Ending("failed", fact.reason, fact.error), Usage())
-        case CancelRequested():
-            if turn and turn.task.task_id == fact.task_id:
-                turn.ending = turn.ending or CANCELLED
-            for task in [task for task in run.queue if task.task_id == fact.task_id]:
-                run.queue.remove(task)
-                _report(run, task, CANCELLED, Usage())
-        case Faulted():
-            if turn and fact.order_seq > turn.since:
-                turn.ending = turn.ending or Ending("failed", "internal_error", fact.error)
-        case Started() | Replied() | Returned() | Failed() | Unknown() | Closed():
+            run.result = report(run, fact, Ending("failed", fact.reason, fact.error))
+        case entries.Retired():
+            run.retired = True
+            _cancel(run, RETIRED, None)
+        case entries.CancelRequested():
+            _cancel(run, CANCELLED, fact.task_id)
+        case _ if turn is None:
+            pass
+        case entries.Answered():
+            people.hear(run, turn, fact)
+        case entries.ChildReported():
+            children.hear(run, turn, fact)
+        case entries.Woke() if fact.timer == turn.timer:
+            budgets.time_is_up(run, turn)
+        case entries.Woke():
+            people.close(run, turn, fact.timer, None)
+        case entries.Moved():
+            if fact.task_id == turn.task.task_id and fact.plan.revision != turn.plan.revision:
+                _move(run, turn, fact)
+        case entries.Requested():
             call = run.calls.get(fact.call)
-            # A lane says who wrote the entry, so only the ordered role and pool can end a call.
-            if turn and call and call.lane == lane:
-                turn.begun = True
-                if isinstance(fact, Started | Returned):
-                    run.home = run.home or fact.home
-                if isinstance(fact, Started):
-                    call.started = True
-                else:
-                    call.outcome = fact
+            if call and call.lane.rpartition(".")[0] == lane.rpartition(".")[0]:
+                call.requested.setdefault(fact.key, fact)
+        case entries.Faulted():
+            if fact.order_seq > turn.since:
+                turn.end(Ending("failed", "internal_error", fact.error))
+
+
+def _note_call(run: Run, lane: str, fact: Started | Outcome) -> None:
+    call = run.calls.get(fact.call)
+    # A lane says who wrote the entry, so only the ordered role and pool can end a call.
+    if run.turn and call and call.lane == lane:
+        run.turn.begun = True
+        if isinstance(fact, Started | Returned):
+            run.home = run.home or fact.home
+        if isinstance(fact, Started):
+            call.started = True
+        else:
+            call.outcome = fact
+
+
+def _admit(run: Run, task: Submitted) -> None:
+    turn = run.turn
+    policy = (task.options and task.options.on_busy) or task.plan.behaviour.on_busy
+    if run.retired:
+        report(run, task, Ending("failed", "run_retired", f"Run {run.id} is retired. Start a new one."))
+    elif turn is None or task.command or policy == "queue":
+        run.queue.append(task)
+    elif policy == "refuse":
+        report(run, task, Ending("failed", "run_busy", f"Run {run.id} is in a turn. Send this again when it ends."))
+    else:
+        turn.steering.append(task)
+
+
+def _cancel(run: Run, ending: Ending, task_id: str | None) -> None:
+    """One task, or with no id all of them."""
+    turn = run.turn
+    if turn is None:
+        return
+    if any(task_id in (None, task.task_id) for task in (turn.task, *turn.joined)):
+        turn.end(ending)
+    for line in (turn.steering, run.queue):
+        for task in [task for task in line if task_id in (None, task.task_id)]:
+            line.remove(task)
+            report(run, task, ending)
+
+
+def _move(run: Run, turn: Turn, moved: entries.Moved) -> None:
+    """Approvals are withdrawn, given or not: they were for the old code."""
+    turn.plan, turn.timer = moved.plan, None
+    for request_id, pending in list(turn.requests.items()):
+        if pending.request.tool and not pending.child:
+            people.close(run, turn, request_id, None)
+    children.move(run, turn)
+    turn.steering = [structs.replace(task, plan=moved.plan) for task in turn.steering]
+    for _ in range(len(run.queue)):
+        run.queue.append(structs.replace(run.queue.popleft(), plan=moved.plan))
 
 
 def _advance(run: Run) -> None:
     """Let the turn go as far as it can, and start the next when it ends."""
     while run.turn or run.queue:
         if not (run.turn and run.flow):
-            run.turn = Turn(run.queue.popleft(), since=run.seq)
+            run.turn = _next_turn(run)
             run.flow = play(run, run.turn)
+        turn = run.turn
         try:
             next(run.flow)
-            return
         except StopIteration as stop:
-            run.result = _report(run, run.turn.task, stop.value, run.turn.usage)
+            result = report_turn(run, turn, stop.value)
+            if turn.task.command in (None, "retry") or run.result is None:
+                run.result = result
+            for request_id in list(turn.requests):
+                people.close(run, turn, request_id, None)
+            run.queue.extendleft(reversed(turn.steering))  # Too late for that turn, they get their own.
             run.turn = run.flow = None
+        else:
+            _wait(run, turn)
+            budgets.keep_time(run, turn)
+            return
 
 
-def _report(run: Run, task: Submitted | Rejected, ending: Ending, usage: Usage) -> Result:
-    result = result_of(run, task, ending, usage)
-    run.owe(subjects.result_lane(ids.key(task.task_id)), Reported(result))
-    return result
+def _next_turn(run: Run) -> Turn:
+    task = run.queue.popleft()
+    if task.command == "retry" and (last := run.last_task):
+        task = structs.replace(
+            last, task_id=task.task_id, plan=task.plan, command="retry", metadata=task.metadata or last.metadata
+        )
+    return Turn(task, task.plan, since=run.seq)
 
 
-def result_of(run: Run, task: Submitted | Rejected, ending: Ending, usage: Usage) -> Result:
-    return Result(
-        result_id=f"{run.id}-{ids.key(task.task_id)[:8]}-{run.facts}",
-        task_id=task.task_id,
-        run_id=run.id,
-        agent=task.plan.agent if isinstance(task, Submitted) else None,
-        metadata=task.metadata,
-        state=ending.state,
-        reason=ending.reason,
-        response=ending.response,
-        error=ending.error,
-        usage=usage,
-    )
+def _wait(run: Run, turn: Turn) -> None:
+    """Report when only people can move the turn, and again whenever what it needs of them changes."""
+    stuck = bool(turn.requests) and not (run.calls or turn.ending)
+    if not (
+        stuck and all(child.waits_for and child.waits_for <= turn.requests.keys() for child in turn.children.values())
+    ):
+        turn.waiting = None
+        return
+    requests = tuple(pending.request for pending in turn.requests.values())
+    if turn.waiting is None or turn.waiting.requests != requests:
+        turn.waiting = report_turn(run, turn, WAITING, requests)

@@ -3,39 +3,34 @@
 from collections import deque
 from collections.abc import Generator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from headrace.messages.behaviour import Behaviour, Generation
 from headrace.messages.entries import (
+    Answered,
+    CallBack,
     CallModel,
     CallTool,
     Closed,
+    Deliver,
     Order,
     Outcome,
-    Replied,
     Reported,
+    Requested,
     Submitted,
+    Tell,
+    Wake,
 )
-from headrace.messages.wire import Result, ResultState, State, Usage
+from headrace.messages.history import Note, Step
+from headrace.messages.revision import Plan
+from headrace.messages.wire import Request, Result, ResultState, State, Usage
 
 T = TypeVar("T")
 
 Flow = Generator[None, None, T]
 """Logic that yields whenever it needs another fact. Folding the journal again rebuilds it."""
 
-
-@dataclass(frozen=True, slots=True)
-class ToolResult:
-    text: str
-    is_error: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    """A model's reply, with one result for each of its tool calls, in their order."""
-
-    number: int
-    reply: Replied
-    results: tuple[ToolResult, ...] = ()
+Item = Submitted | Note | Step
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,18 +39,91 @@ class Ending:
     reason: str
     error: str | None = None
     response: str = ""
+    output: Any = None
+
+
+@dataclass(slots=True)
+class Spent:
+    steps: int = 0
+    secs: float = 0
+    output_chars: int = 0
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(slots=True)
+class Pending:
+    """A request that is open."""
+
+    request: Request
+    child: str | None = None
+    """The call whose child run made it."""
+    answer: Answered | None = None
+
+
+@dataclass(slots=True)
+class Child:
+    run: str
+    name: str
+    task_id: str
+    facts: int = 0
+    waits_for: frozenset[str] = frozenset()
+    """The requests in its last report."""
+    result: Result | None = None
+    """Set when its turn has ended."""
 
 
 @dataclass(slots=True)
 class Turn:
     task: Submitted
+    plan: Plan
+    """The task's, until the turn is moved."""
     since: int
     """The sequence of the fact that started it."""
-    usage: Usage = field(default_factory=Usage)
+    spent: Spent = field(default_factory=Spent)
     begun: bool = False
     """Whether any worker has been heard from."""
     ending: Ending | None = None
     """Once set, no call is ordered, and those that are open are closed."""
+    steering: list[Submitted] = field(default_factory=list)
+    """Messages that the model gets before its next step."""
+    joined: list[Submitted] = field(default_factory=list)
+    """Those that it has got. They share the turn's result."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """From `system_prompt` and `recall`, for this turn's prompts."""
+    continuations: int = 0
+    output_retries: int = 0
+    succeeded: set[str] = field(default_factory=set)
+    """The tools that have."""
+    requests: dict[str, Pending] = field(default_factory=dict)
+    children: dict[str, Child] = field(default_factory=dict)
+    waiting: Result | None = None
+    """While nothing can go on without a person: the result that says so."""
+    timer: str | None = None
+    """The one that stands for the time budget."""
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return self.plan.behaviour
+
+    @property
+    def generation(self) -> Generation:
+        return self.behaviour.overridden(self.task.options)
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        return self.task.output_schema or self.behaviour.output_schema
+
+    @property
+    def senders(self) -> tuple[str, ...]:
+        """Who asked for this work."""
+        inherited = self.task.parent.senders if self.task.parent else ()
+        own = (task.principal for task in (self.task, *self.joined) if task.principal)
+        return tuple(dict.fromkeys((*inherited, *own)))
+
+    def end(self, ending: Ending) -> Ending:
+        """The first ending stands."""
+        self.ending = self.ending or ending
+        return self.ending
 
 
 @dataclass(slots=True)
@@ -63,6 +131,8 @@ class OpenCall:
     lane: str
     started: bool = False
     outcome: Outcome | None = None
+    requested: dict[str, Requested] = field(default_factory=dict)
+    """The calls that its code has asked for, by key."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,16 +148,29 @@ class Owed:
 @dataclass(slots=True)
 class Run:
     id: str
-    history: list[Submitted | Step] = field(default_factory=list)
+    history: list[Item] = field(default_factory=list)
+    """What the model sees. The journal keeps what has left it."""
+    rewrites: int = 0
+    """How often the history has changed other than at its end."""
+    skills: dict[str, None] = field(default_factory=dict)
+    """Those that the model has loaded, in order."""
     turn: Turn | None = None
     flow: Flow[Ending] | None = None
     queue: deque[Submitted] = field(default_factory=deque)
     task_ids: set[str] = field(default_factory=set)
+    last_task: Submitted | None = None
+    """The latest message to have started a turn."""
     result: Result | None = None
     """That of the last turn to end."""
-    usage: Usage = field(default_factory=Usage)
+    retired: bool = False
+    spent: Spent = field(default_factory=Spent)
     steps: int = 0
+    """Numbers the model calls. Unlike `spent`, it counts those that failed."""
+    serial: int = 0
+    """Numbers the other calls that belong to no reply."""
     calls: dict[str, OpenCall] = field(default_factory=dict)
+    decided: dict[str, str | None] = field(default_factory=dict)
+    """For each request that is closed, the nonce of the answer that closed it."""
     home: str | None = None
     """The executor that holds the workspace."""
     owed: dict[str, Owed] = field(default_factory=dict)
@@ -96,24 +179,45 @@ class Run:
     facts: int = 0
     seq: int = 0
     """That of the last fact."""
+    now: float = 0
+    """The time of the last fact, by the server's clock."""
     trace: str | None = None
 
     @property
     def state(self) -> State:
         if self.turn:
-            return "running" if self.turn.begun else "pending"
-        return self.result.state if self.result else "pending"
+            return "waiting" if self.turn.waiting else "running" if self.turn.begun else "pending"
+        return "retired" if self.retired else self.result.state if self.result else "pending"
+
+    @property
+    def at_rest(self) -> bool:
+        """No worker has anything to do for it."""
+        return self.turn is None or self.turn.waiting is not None
 
     def owe(self, lane: str, body: Order | Closed) -> None:
         self.owed.setdefault(purpose(body), Owed(lane, body, self.seq, self.facts))
+
+    def next_id(self) -> str:
+        self.serial += 1
+        return f"c{self.serial}"
+
+    def rewrite(self, history: list[Item]) -> None:
+        self.history = history
+        self.rewrites += 1
 
 
 def purpose(body: Order | Closed) -> str:
     """The key under which an entry is owed."""
     match body:
+        case CallModel() | CallTool() | CallBack():
+            return f"call {body.call}"
         case Closed():
             return f"close {body.call}"
-        case CallModel() | CallTool():
-            return f"call {body.call}"
         case Reported():
             return f"report {body.result.result_id}"
+        case Deliver():
+            return f"deliver {body.call} {body.key}"
+        case Wake():
+            return f"wake {body.timer}"
+        case Tell():
+            return f"tell {body.key}"

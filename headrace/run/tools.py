@@ -1,105 +1,100 @@
-"""From the tool calls in a model's reply to one result for each."""
+"""From the tool calls in a model's reply to one result for each: check, repair, gate, run."""
 
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
-import msgspec
-
-from headrace import subjects
-from headrace.messages.entries import CallTool, Closed, Failed, Replied, Returned, ToolCall, Unknown
-from headrace.messages.revision import Plan, Route
-from headrace.run.calls import perform, together
-from headrace.run.state import Flow, Run, ToolResult, Turn
-
-UNKNOWN = (
-    "The outcome of this call is unknown: its worker was lost after the call had started. It was not run "
-    "again. It may have taken effect in full, in part or not at all, so check before you repeat it."
-)
-INTERRUPTED = "This call was cancelled while it ran. It may have taken effect in part."
-NOT_RUN = "This call was cancelled before it started."
-CUT_OFF = (
-    "This call was not run: the reply was cut off before its arguments ended. "
-    "Make the call again with less in it, for example by writing a large file in parts."
-)
-
-_decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
+from headrace.messages.behaviour import Generation
+from headrace.messages.entries import Suspended
+from headrace.messages.history import Replied, ToolCall, ToolResult
+from headrace.messages.revision import Plan
+from headrace.run import builtins, people
+from headrace.run.arguments import CUT_OFF, ValidCall, check, invalid, not_run
+from headrace.run.calls import together
+from headrace.run.state import Flow, Pending, Run, Turn
+from headrace.run.workers import MOVED, NOT_RUN, call_back, call_tool, needs_approval
 
 
 @dataclass(frozen=True, slots=True)
-class ValidCall:
-    id: str
-    tool: str
-    route: Route
-    arguments: dict[str, Any]
+class _Batch:
+    run: Run
+    turn: Turn
+    plan: Plan
+    """The one that the model's calls were checked and gated under. They run under no other."""
+    active: tuple[str, ...]
 
 
-def parse_arguments(raw: str) -> dict[str, Any] | ToolResult:
-    """The arguments as an object, or what to tell the model. Nothing is repaired."""
-    try:
-        return _decode_arguments(raw.strip() or "{}")
-    except (msgspec.DecodeError, RecursionError) as error:
-        if "truncated" in str(error):
-            return ToolResult(CUT_OFF, True)
-        return ToolResult(f"This call was not run: its arguments must be one JSON object. {error}.", True)
+@dataclass(frozen=True, slots=True)
+class _Ready:
+    call: ValidCall
+    gate: Pending | None
+    repaired: bool
 
 
-def check_calls(plan: Plan, reply: Replied) -> list[ValidCall | ToolResult]:
-    """Each call that can be ordered, and in place of the others their result."""
+def active_tools(plan: Plan, generation: Generation) -> tuple[str, ...]:
+    """A task or a step can narrow the agent's `active_tools`, and never widen them."""
+    lists = [names for names in (plan.behaviour.active_tools, generation.active_tools) if names is not None]
+    return tuple(name for name in plan.routes if all(name in names for names in lists))
 
-    def check(position: int, call: ToolCall) -> ValidCall | ToolResult:
+
+def run_calls(run: Run, turn: Turn, reply: Replied, generation: Generation) -> Flow[list[ToolResult]]:
+    """Every approval is asked for at once. Then neighbours that only read run together, and the others alone."""
+    active = () if generation.tool_choice == "none" else active_tools(turn.plan, generation)
+    batch = _Batch(run, turn, turn.plan, active)
+    prepared: list[_Ready | ToolResult] = []
+    for position, call in enumerate(reply.tool_calls, 1):
         # Cut arguments can be valid, as when none had come yet. So the last call of a cut reply never runs.
-        if reply.finish != "stop" and position == len(reply.tool_calls):
-            return ToolResult(CUT_OFF, True)
-        if call.name not in plan.routes:
-            return ToolResult(f"There is no tool {call.name!r}. The tools are: {', '.join(plan.routes)}.", True)
-        arguments = parse_arguments(call.arguments)
-        if isinstance(arguments, ToolResult):
-            return arguments
-        return ValidCall(f"{reply.call}.{position}", call.name, plan.routes[call.name], arguments)
+        cut = reply.finish != "stop" and position == len(reply.tool_calls)
+        prepared.append(invalid(CUT_OFF) if cut else (yield from _prepare(batch, f"{reply.call}.{position}", call)))
 
-    return [check(position, call) for position, call in enumerate(reply.tool_calls, 1)]
-
-
-def run_calls(run: Run, turn: Turn, calls: list[ValidCall | ToolResult]) -> Flow[list[ToolResult]]:
-    """Neighbours that only read run together. Every other call runs alone, in the model's order."""
     results: list[ToolResult] = []
-    for reads_only, group in groupby(calls, lambda call: isinstance(call, ValidCall) and call.route.reads_only):
-        flows = [_run_call(run, turn, call) for call in group]
-        if reads_only:
-            results += yield from together(turn, flows)
+    for beside, group in groupby(prepared, lambda each: isinstance(each, _Ready) and each.call.route.reads_only):
+        neighbours = list(group)
+        if beside:
+            ways = sum(isinstance(each, _Ready) and each.call.route.role == "agent" for each in neighbours)
+            results += yield from together(turn, [_run(batch, each, ways) for each in neighbours])
         else:
-            for flow in flows:
-                results.append((yield from flow))
+            for each in neighbours:
+                results.append((yield from _run(batch, each, 1)))
     return results
 
 
-def _run_call(run: Run, turn: Turn, call: ValidCall | ToolResult) -> Flow[ToolResult]:
+def _prepare(batch: _Batch, call_id: str, made: ToolCall, *, repaired: bool = False) -> Flow[_Ready | ToolResult]:
+    call = check(batch.plan, batch.active, call_id, made)
     if isinstance(call, ToolResult):
-        return call
-    plan, route = turn.task.plan, call.route
-    sandboxed = route.role == "executor"
+        return call if repaired or call.text == CUT_OFF else (yield from _repair(batch, call_id, made, call))
+    gated = yield from needs_approval(batch.run, batch.turn, call)
+    current = batch.turn.plan is batch.plan and not batch.turn.ending
+    return _Ready(call, people.raise_gate(batch.run, batch.turn, call) if gated and current else None, repaired)
 
-    def order(lane: int, after: int) -> CallTool:
-        workspace = plan.workspace if sandboxed else None
-        return CallTool(
-            call.id,
-            lane,
-            after,
-            route.replay_safe,
-            tool=call.tool,
-            arguments=call.arguments,
-            workspace=workspace,
+
+def _repair(batch: _Batch, call_id: str, made: ToolCall, error: ToolResult) -> Flow[_Ready | ToolResult]:
+    """Once. What comes back is checked and gated like the model's own call."""
+    decided = yield from call_back(batch.run, batch.turn, "repair", error.text, ToolCall(made.name, made.arguments))
+    if decided is None or decided.tool_call is None:
+        return error
+    return (yield from _prepare(batch, f"{call_id}r", decided.tool_call, repaired=True))
+
+
+def _run(batch: _Batch, ready: _Ready | ToolResult, ways: int) -> Flow[ToolResult]:
+    if isinstance(ready, ToolResult):
+        return ready
+    run, turn, call = batch.run, batch.turn, ready.call
+    answer = (yield from people.decision(run, turn, ready.gate)) if ready.gate else None
+    if turn.ending or turn.plan is not batch.plan:
+        return not_run(NOT_RUN if turn.ending else MOVED)
+    if ready.gate and not (answer and answer.approved):
+        return not_run(
+            f"This call needs approval, and was not run. {people.verdict(answer) if answer else people.EXPIRED}"
         )
 
-    target = (run.home or subjects.ANY_EXECUTOR) if sandboxed else str(plan.code)
-    outcome, started = yield from perform(run, turn, route.role, target, order)
-    match outcome:
-        case Returned():
-            return ToolResult(outcome.text, outcome.is_error)
-        case Failed():
-            return ToolResult(outcome.error, True)
-        case Closed():
-            return ToolResult(INTERRUPTED if started or route.replay_safe else NOT_RUN, True)
-        case Unknown() | Replied():
-            return ToolResult(UNKNOWN, True)
+    if call.route.role in ("builtin", "agent"):
+        result = yield from builtins.carry_out(run, turn, call, ways)
+    else:
+        outcome, result = yield from call_tool(run, turn, call, batch.active)
+        if isinstance(outcome, Suspended):
+            result = yield from people.ask(run, turn, call, outcome.kind, outcome.prompt, outcome.options)
+    if result.status == "invalid" and not ready.repaired:
+        return (yield from _run(batch, (yield from _repair(batch, call.id, call.as_made(), result)), ways))
+    if result.status == "ok" and not result.exit_code:
+        turn.succeeded.add(call.tool)
+    return result

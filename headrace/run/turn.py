@@ -1,49 +1,94 @@
 """One turn: ask the model, run its calls, and go round until it answers."""
 
-from headrace.messages.entries import CallModel, Replied
-from headrace.run.calls import perform
-from headrace.run.state import Ending, Flow, Run, Step, ToolResult, Turn
-from headrace.run.tools import check_calls, run_calls
+from msgspec import structs
+
+from headrace.messages.behaviour import Generation
+from headrace.messages.entries import Decided
+from headrace.messages.history import Step
+from headrace.run import budgets, model, stopping, workflows
+from headrace.run.state import Ending, Flow, Run, Turn
+from headrace.run.tools import run_calls
+from headrace.run.workers import call_back
 
 MAX_INVALID_STEPS = 3
-"""Steps in a row in which no call could be run."""
+"""Steps in a row in which no call was valid."""
 
 
 def play(run: Run, turn: Turn) -> Flow[Ending]:
-    plan = turn.task.plan
-    run.history.append(turn.task)
-    invalid_steps = 0
-    for _ in range(plan.limits.max_steps):
-        run.steps += 1
-        reply, _ = yield from perform(
-            run, turn, "model", plan.agent, lambda lane, after: CallModel(str(run.steps), lane, after, True)
-        )
-        if not isinstance(reply, Replied):
-            return turn.ending or Ending("failed", "internal_error", "The model call ended without a reply.")
-        turn.usage += reply.usage
-        run.usage += reply.usage
+    task, behaviour = turn.task, turn.behaviour
+    if task.command == "clear" or not (behaviour.history or task.command):
+        run.rewrite([])
+        run.skills.clear()
+    match task.command:
+        case "clear":
+            return Ending("completed", "cleared")
+        case "compact":
+            shrunk = yield from model.compact(run, turn, 1)
+            return turn.ending or Ending("completed", "compacted" if shrunk else "not_compacted")
+        case "retry":
+            if not (run.history and run.result and run.result.state in ("failed", "cancelled")):
+                return Ending("failed", "nothing_to_retry", "The run's last turn did not fail, and was not cancelled.")
+        case None:
+            run.history.append(task)
+            run.last_task = task
 
-        calls = check_calls(plan, reply)
-        results = yield from run_calls(run, turn, calls)
-        run.history.append(Step(run.steps, reply, tuple(results)))
+    yield from call_back(run, turn, "setup")
+    if behaviour.pipeline or behaviour.parallel or behaviour.route:
+        return (yield from workflows.play(run, turn, task.text))
+    for source in ("system_prompt", "recall"):
+        if (decided := (yield from call_back(run, turn, source))) and decided.text:
+            turn.notes[source] = decided.text
+    return (yield from _loop(run, turn))
+
+
+def _loop(run: Run, turn: Turn) -> Flow[Ending]:
+    invalid_steps = 0
+    failure = None
+    while not turn.ending:
+        if ending := budgets.exhausted(run, turn):
+            return ending
+        run.history += turn.steering
+        turn.joined += turn.steering
+        turn.steering = []
+        prepared = (yield from call_back(run, turn, "prepare_step")) or Decided("")
+        _edit(run, prepared)
+        changes = prepared.generation
+        if failure:
+            changes = structs.replace(changes or Generation(), tool_choice="none")
+
+        reply = yield from model.ask(run, turn, changes, prepared.model)
+        if reply is None:
+            break
+        results = (
+            (yield from run_calls(run, turn, reply, turn.generation.overridden(changes))) if reply.tool_calls else []
+        )
+        run.history.append(step := Step(int(reply.call), reply, tuple(results)))
+        yield from call_back(run, turn, "on_step_end")
         if turn.ending:
-            return turn.ending
-        if not calls:
-            return _answer(reply)
-        invalid_steps = invalid_steps + 1 if all(isinstance(call, ToolResult) for call in calls) else 0
+            break
+        if failure:
+            return Ending("failed", "tool_failed", failure, reply.text)
+
+        failed = [(c.name, r.text) for c, r in zip(reply.tool_calls, results, strict=True) if r.status == "failed"]
+        if failed and turn.behaviour.tool_failure != "return_to_model":
+            failure = "The tool {} failed: {}".format(*failed[0])
+            if turn.behaviour.tool_failure == "fail":
+                return Ending("failed", "tool_failed", failure)
+            continue
+        invalid_steps = invalid_steps + 1 if results and all(r.status == "invalid" for r in results) else 0
         if invalid_steps == MAX_INVALID_STEPS:
             error = f"The model made no valid tool call in {invalid_steps} steps. Last: {results[-1].text}"
             return Ending("failed", "invalid_tool_calls", error)
-    error = f"The turn used its {plan.limits.max_steps} steps. Continue the run, or raise [limits] max_steps."
-    return Ending("failed", "out_of_iterations", error)
+        if ending := (yield from (stopping.after_calls if results else stopping.after_answer)(run, turn, step)):
+            return turn.ending or ending
+    assert turn.ending
+    return turn.ending
 
 
-def _answer(reply: Replied) -> Ending:
-    match reply.finish:
-        case "stop":
-            return Ending("completed", "finished", response=reply.text)
-        case "length":
-            error = "The answer was cut off at the model's token limit. Continue the run to get the rest."
-            return Ending("failed", "max_tokens_reached", error, reply.text)
-        case "filtered":
-            return Ending("failed", "content_filtered", "The provider withheld the answer.", reply.text)
+def _edit(run: Run, prepared: Decided) -> None:
+    """A rewrite lasts, so each step stores only what it changes."""
+    if prepared.edits:
+        history = list(run.history)
+        for edit in sorted(prepared.edits, key=lambda edit: edit.start, reverse=True):
+            history[edit.start : edit.end] = edit.items
+        run.rewrite(history)

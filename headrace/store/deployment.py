@@ -38,6 +38,7 @@ def stream_configs(names: Subjects) -> list[dict[str, Any]]:
         # The index comes first and holds the number of shards, so that all who race to create agree on it.
         stream(names.index_stream, names.index(">"), metadata={"headrace.shards": str(names.shards)}),
         stream(names.task_stream, names.tasks, retention="workqueue"),
+        stream(names.answer_stream, names.answers, retention="workqueue"),
         stream(names.result_stream, names.results),
         *(stream(names.run_stream(shard), names.entries(shard)) for shard in range(names.shards)),
     ]

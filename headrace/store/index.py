@@ -98,10 +98,14 @@ class Index:
                 yield stored.subject.rpartition(".")[2], _decode(stored, Marker)
             end = start
 
-    async def bind(self, agent: str, address: str, run: str) -> str:
-        """The run at this agent's address, which is `run` if there was none."""
+    async def bind(self, agent: str, address: str, run: str, in_place_of: str | None = None) -> str:
+        """The run at this agent's address, which is `run` if there was none, or only `in_place_of`."""
         name = f"address.{agent}.{ids.key(address)}"
-        return (await self._update(name, Address, lambda old: old or Address(FORMAT, run))).run
+
+        def change(old: Address | None) -> Address:
+            return old if old and old.run != in_place_of else Address(FORMAT, run)
+
+        return (await self._update(name, Address, change)).run
 
     async def _update(self, name: str, kind: type[T], change: Callable[[T | None], T]) -> T:
         """Compare and set. The first try assumes a new name, which saves a read for each new task."""

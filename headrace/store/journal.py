@@ -34,7 +34,7 @@ class Journal:
         trace: str | None = None,
     ) -> Entry | None:
         """Store `body` if `prev` is the lane's last sequence. None means: read, and decide again."""
-        envelope = Envelope(FORMAT, prev, cause, facts, trace=trace, body=body)
+        envelope = Envelope(FORMAT, prev, cause, facts, trace, body)
         data = encode(envelope)
         size = len(data)
         if size > self._blobs.inline_bytes:

@@ -6,7 +6,7 @@ import pytest
 
 from headrace import Client
 from headrace.messages.entries import CallTool, Replied, Returned, Started
-from headrace.run.tools import UNKNOWN
+from headrace.run.workers import UNKNOWN
 from headrace.testing import call
 from tests.support.hosting import hosted
 from tests.support.relay import relay_to
@@ -54,7 +54,7 @@ async def test_every_order_delivered_again_costs_nothing(server, model, agent, t
             await jetstream.delete_consumer(stream, consumer.name)
 
         async def all_acknowledged():
-            consumers = await jetstream.consumers_info(stream)
+            consumers = [each for each in await jetstream.consumers_info(stream) if each.name != "timers"]
             return all(
                 each.delivered.consumer_seq and not (each.num_pending or each.num_ack_pending) for each in consumers
             )

@@ -7,7 +7,7 @@ import pytest
 from headrace import Client, subjects
 from headrace.errors import DamagedError
 from headrace.messages.entries import Closed, Replied, Returned
-from headrace.run import tools
+from headrace.run import workers
 from headrace.testing import call
 from tests.support.hosting import NO_SANDBOX, hosted
 from tests.support.waiting import bodies, eventually, lines, wait_for
@@ -101,7 +101,7 @@ def test_cancel_stops_a_command_and_the_conversation_goes_on(headrace_stack):
     assert client.cancel(run) is None
 
     assert client.run("hi", 30, run_id=run).response == "Hello."
-    assert stack.model.requests[-1].texts("tool") == [tools.INTERRUPTED, tools.NOT_RUN]
+    assert stack.model.requests[-1].texts("tool") == [workers.INTERRUPTED, workers.NOT_RUN]
     assert not (stack.workspace(run) / "never").exists()
     assert not bodies(client, run, Returned)
 

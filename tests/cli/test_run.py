@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from headrace.run.tools import UNKNOWN
+from headrace.run.workers import UNKNOWN
 from headrace.testing import Raw, Reply, call
 from tests.support.processes import COMMAND, free_port
 from tests.support.waiting import lines, wait_for

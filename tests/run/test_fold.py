@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from headrace import subjects
 from headrace.errors import DamagedError
-from headrace.messages.config import Limits
+from headrace.messages.behaviour import Behaviour, Limits
 from headrace.messages.entries import (
     CallModel,
     CallTool,
@@ -25,12 +25,13 @@ from headrace.messages.entries import (
     ToolCall,
     Unknown,
 )
+from headrace.messages.history import Step
 from headrace.messages.revision import Plan, Route
 from headrace.messages.wire import Usage
-from headrace.run import tools
+from headrace.run import workers
 from headrace.run.calls import MAX_PARALLEL_CALLS
 from headrace.run.fold import apply
-from headrace.run.state import Run, Step
+from headrace.run.state import Run
 
 RUN = "0" * 20
 ROUTES = {"bash": Route("executor"), "read": Route("executor", True, True), "py": Route("host")}
@@ -38,7 +39,7 @@ ROUTES = {"bash": Route("executor"), "read": Route("executor", True, True), "py"
 
 class Journal:
     def __init__(self, max_steps=50):
-        self.plan = Plan("agent", "rev", ROUTES, code="code", limits=Limits(max_steps))
+        self.plan = Plan("agent", "rev", ROUTES, code="code", behaviour=Behaviour(limits=Limits(max_steps=max_steps)))
         self.run = Run(RUN)
         self.entries = []
 
@@ -166,7 +167,7 @@ def test_cancel_gives_every_call_a_result_and_orders_no_more():
     journal.tell(Started("1.1", "n"))
     closed, *rest = journal.cancel()
     assert (closed, ending(rest)) == (Closed("1.1"), ("cancelled", "cancelled"))
-    assert journal.results() == [tools.INTERRUPTED, tools.NOT_RUN]
+    assert journal.results() == [workers.INTERRUPTED, workers.NOT_RUN]
 
 
 def test_a_queued_task_can_be_cancelled_alone():

@@ -1,6 +1,6 @@
 """What stands in for a model when no key is set. It goes by the tools' real results."""
 
-from headrace.run.tools import UNKNOWN
+from headrace.run.workers import UNKNOWN
 from headrace.testing import Reply, Request, call
 
 _TESTS = call("bash", command="python3 -m unittest")

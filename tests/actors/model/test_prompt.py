@@ -10,8 +10,8 @@ from headrace.actors.model.target import resolve
 from headrace.agent.folder import load_agent
 from headrace.messages.config import Config
 from headrace.messages.entries import Replied, Submitted, ToolCall
+from headrace.messages.history import Step, ToolResult
 from headrace.messages.models import Endpoint
-from headrace.run.state import Step, ToolResult
 
 REVISION = load_agent().revision
 THINKING = {"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}]}

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from headrace.actors.model import reply as reply_module
+from headrace.messages.history import Step, ToolResult
 from headrace.messages.wire import Usage
-from headrace.run.state import Step, ToolResult
 from headrace.testing import Raw
 from tests.actors.model.providers import (
     USAGE,

@@ -1,0 +1,100 @@
+"""What a turn and its run have spent, against their limits."""
+
+from msgspec import structs
+
+from headrace import subjects
+from headrace.messages.behaviour import Budget, Limits
+from headrace.messages.entries import Wake
+from headrace.messages.history import Replied
+from headrace.messages.wire import Usage
+from headrace.run.state import Ending, Run, Spent, Turn
+
+_REASONS = {
+    "max_steps": "out_of_iterations",
+    "max_secs": "time_budget",
+    "max_tokens": "token_budget",
+    "max_cost_usd": "cost_budget",
+    "max_output_chars": "output_budget",
+}
+
+
+def charge(run: Run, turn: Turn, usage: Usage, step: Replied | None = None) -> None:
+    for spent in (turn.spent, run.spent):
+        spent.usage += usage
+        if step:
+            spent.steps += 1
+            spent.output_chars += len(step.text) + sum(len(call.arguments) for call in step.tool_calls)
+
+
+def pass_time(run: Run, at: float) -> None:
+    if run.turn and not run.turn.waiting and at > run.now:
+        run.turn.spent.secs += at - run.now
+        run.spent.secs += at - run.now
+    run.now = max(run.now, at)
+
+
+def exhausted(run: Run, turn: Turn, *, steps: bool = True) -> Ending | None:
+    """Why nothing more may be spent. Without `steps`, for work that takes no step of this run's."""
+    for section, budget, spent in _scopes(run, turn):
+        for key, reason in _REASONS.items():
+            limit = getattr(budget, key)
+            if limit is None or (key == "max_steps" and not steps):
+                continue
+            if (used := _used(spent, key)) is None:
+                error = f"{section} max_cost_usd cannot be kept, since a price is unknown. Set it in [models.NAME]."
+                return Ending("failed", "cost_unknown", error)
+            if used >= limit:
+                if spent is run.spent:
+                    error = f"The run has reached {section} {key} = {limit:g}. Raise that, publish, and continue it."
+                    return Ending("failed", f"run_{reason}", error)
+                error = f"The turn has reached {section} {key} = {limit:g}. Continue the run, or raise that."
+                return Ending("failed", reason, error)
+    return None
+
+
+def keep_time(run: Run, turn: Turn) -> None:
+    """Have a timer stand for the time budget for as long as the turn is not waiting."""
+    if turn.waiting:
+        turn.timer = None
+    elif turn.timer is None and (secs := _left(run, turn, "max_secs")) is not None:
+        turn.timer = f"time-{run.facts}"
+        run.owe(subjects.WAKE_LANE, Wake(turn.timer, run.now + secs))
+
+
+def time_is_up(run: Run, turn: Turn) -> None:
+    """The timer's clock is not the server's, so one that comes early is set again."""
+    turn.timer = None
+    limits = turn.behaviour.limits
+    if (_left(run, turn, "max_secs") or 0) <= 0:
+        whole_run = limits.max_secs is None or turn.spent.secs < limits.max_secs
+        section, reason = ("[limits.run]", "run_time_budget") if whole_run else ("[limits]", "time_budget")
+        turn.end(Ending("failed", reason, f"The time in {section} max_secs is used up. Continue the run, or raise it."))
+
+
+def share(run: Run, turn: Turn, limits: Limits, ways: int) -> Limits:
+    """A child's limits, cut to its part of what the parent has left. A parent out of time cancels it."""
+    changes: dict[str, float] = {}
+    for key, least in (("max_tokens", 1), ("max_cost_usd", 1e-9)):
+        if (left := _left(run, turn, key)) is not None:
+            amount = max(type(least)(left / ways), least)
+            changes[key] = min(amount, getattr(limits, key) or amount)
+    return structs.replace(limits, **changes)
+
+
+def _left(run: Run, turn: Turn, key: str) -> float | None:
+    scopes = [(getattr(budget, key), _used(spent, key)) for _, budget, spent in _scopes(run, turn)]
+    return min((limit - (used or 0) for limit, used in scopes if limit is not None), default=None)
+
+
+def _scopes(run: Run, turn: Turn) -> tuple[tuple[str, Budget, Spent], ...]:
+    limits = turn.behaviour.limits
+    return ("[limits.run]", limits.run, run.spent), ("[limits]", limits, turn.spent)
+
+
+def _used(spent: Spent, key: str) -> float | None:
+    if key == "max_tokens":
+        return spent.usage.input_tokens + spent.usage.output_tokens
+    if key == "max_cost_usd":
+        return spent.usage.cost_usd
+    used: float = getattr(spent, key.removeprefix("max_"))
+    return used

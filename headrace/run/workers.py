@@ -1,0 +1,177 @@
+"""Calls that a host or an executor carries out, and the calls that their code asks for meanwhile."""
+
+import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Literal
+
+from headrace import subjects
+from headrace.messages.base import encode
+from headrace.messages.behaviour import Rule
+from headrace.messages.entries import (
+    CallBack,
+    Callback,
+    CallOrder,
+    CallTool,
+    Closed,
+    Decided,
+    Deliver,
+    Failed,
+    Outcome,
+    Requested,
+    Returned,
+    Suspended,
+)
+from headrace.messages.history import Status, ToolCall, ToolResult
+from headrace.run.arguments import ValidCall, not_run
+from headrace.run.calls import perform
+from headrace.run.state import Flow, Run, Turn
+
+UNKNOWN = (
+    "The outcome of this call is unknown: its worker was lost after the call had started. It was not run "
+    "again. It may have taken effect in full, in part or not at all, so check before you repeat it."
+)
+INTERRUPTED = "This call was cancelled while it ran. It may have taken effect in part."
+NOT_RUN = "This call was cancelled before it started."
+MOVED = "This call was not run: the agent was upgraded before it started. Make it again if it is still needed."
+
+CODE_TOOL = "run_python"
+MAX_NESTED_CALLS = 1000
+
+WorkerRole = Literal["executor", "host"]
+
+
+def call_tool(run: Run, turn: Turn, call: ValidCall, active: tuple[str, ...] = ()) -> Flow[tuple[Outcome, ToolResult]]:
+    """`active` are the tools that the model's own code may call from it."""
+    plan, route = turn.plan, call.route
+    role: WorkerRole = "executor" if route.role == "executor" else "host"
+
+    def order(lane: int, after: int) -> CallTool:
+        workspace = plan.workspace if role == "executor" else None
+        return CallTool(
+            call.id, lane, after, route.replay_safe, tool=call.tool, arguments=call.arguments, workspace=workspace
+        )
+
+    outcome, started = yield from _serving(run, turn, role, call.id, order, active)
+    match outcome:
+        case Returned():
+            failed = outcome.is_error and outcome.exit_code is None
+            status: Status = "invalid" if outcome.invalid else "failed" if failed else "ok"
+            return outcome, ToolResult(outcome.text, status, outcome.exit_code)
+        case Failed():
+            return outcome, ToolResult(outcome.error, "failed")
+        case Closed() if started or route.replay_safe:
+            return outcome, ToolResult(INTERRUPTED, "failed")
+        case Closed():
+            return outcome, not_run(NOT_RUN if turn.ending else MOVED)
+        case _:
+            return outcome, ToolResult(UNKNOWN, "failed")
+
+
+def call_back(
+    run: Run, turn: Turn, callback: Callback, text: str | None = None, tool_call: ToolCall | None = None
+) -> Flow[Decided | None]:
+    """What the callback returned. None if the agent has none, or if the turn is ending."""
+    while callback in turn.plan.callbacks and not turn.ending:
+        outcome = yield from order_callback(run, turn, run.next_id(), callback, text, tool_call)
+        if not isinstance(outcome, Closed):  # Or else the turn moved, and the new code is asked.
+            return outcome if isinstance(outcome, Decided) else None
+    return None
+
+
+def order_callback(
+    run: Run, turn: Turn, call: str, callback: Callback, text: str | None = None, tool_call: ToolCall | None = None
+) -> Flow[Outcome]:
+    def order(lane: int, after: int) -> CallBack:
+        return CallBack(call, lane, after, True, callback=callback, text=text, tool_call=tool_call)
+
+    return (yield from _serving(run, turn, "host", call, order, ()))[0]
+
+
+def needs_approval(run: Run, turn: Turn, call: ValidCall) -> Flow[bool]:
+    if call.route.approval == "always" or any(_matches(rule, call) for rule in turn.behaviour.approval.require):
+        return True
+    if call.route.approval == "never":
+        return False
+    if turn.plan.routes.get(call.tool) == call.route:
+        order = order_callback(run, turn, run.next_id(), "needs_approval", tool_call=call.as_made())
+        outcome = yield from order
+        return not isinstance(outcome, Decided) or outcome.yes
+    return True
+
+
+def _matches(rule: str | Rule, call: ValidCall) -> bool:
+    if isinstance(rule, str):
+        return fnmatchcase(call.tool, rule)
+    return fnmatchcase(call.tool, rule.tool) and all(
+        name in call.arguments and re.search(pattern, _text(call.arguments[name]))
+        for name, pattern in rule.arguments.items()
+    )
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def _serving(
+    run: Run,
+    turn: Turn,
+    role: WorkerRole,
+    call_id: str,
+    order: Callable[[int, int], CallOrder],
+    active: tuple[str, ...],
+) -> Flow[tuple[Outcome, bool]]:
+    """`perform`, and meanwhile the calls that the worker asks for, one at a time."""
+    target = (run.home or subjects.ANY_EXECUTOR) if role == "executor" else str(turn.plan.code)
+    main: Flow[tuple[Outcome, bool]] | None = perform(run, turn, role, target, order)
+    nested: Flow[None] | None = None
+    served = 0
+    while True:
+        ending = turn.ending
+        if main:
+            try:
+                next(main)
+            except StopIteration as stop:
+                main, done = None, stop.value
+        if main and not nested and len(requested := run.calls[call_id].requested) > served:
+            served += 1
+            nested = _nested(run, turn, role, next(islice(requested.values(), served - 1, None)), served, active)
+        if nested and next(nested, True):
+            nested = None
+        elif not (main or nested):
+            return done  # type: ignore[no-any-return]
+        elif turn.ending is ending:
+            yield
+
+
+def _nested(
+    run: Run, turn: Turn, role: WorkerRole, request: Requested, number: int, active: tuple[str, ...]
+) -> Flow[None]:
+    """A host's code is the operator's own and may use the sandbox. The model's code has the model's rights."""
+    plan = turn.plan
+    route = plan.routes.get(request.tool)
+    allowed = [
+        name
+        for name, each in plan.routes.items()
+        if name != CODE_TOOL and (each.role == "executor" if role == "host" else _by_worker(name, each.role, active))
+    ]
+    if number > MAX_NESTED_CALLS:
+        result = not_run(f"One call can make at most {MAX_NESTED_CALLS} further calls.")
+    elif route is None or request.tool not in allowed:
+        result = not_run(f"The tool {request.tool!r} cannot be called from code. These can: {', '.join(allowed)}.")
+    else:
+        call = ValidCall(f"{request.call}.{number}", request.tool, route, request.arguments)
+        if role == "executor" and (yield from needs_approval(run, turn, call)):
+            result = not_run(f"This call needs approval, so code cannot make it. Call {call.tool} directly.")
+        elif turn.plan is not plan:
+            result = not_run(MOVED)
+        else:
+            outcome, result = yield from call_tool(run, turn, call)
+            if isinstance(outcome, Suspended):
+                result = ToolResult(f"{call.tool} has a question for a person, so call it directly.", "failed")
+    run.owe(subjects.delivery_lane(role, plan.pools.of(role)), Deliver(request.call, request.key, result))
+
+
+def _by_worker(name: str, role: str, active: tuple[str, ...]) -> bool:
+    return name in active and role in ("executor", "host")

@@ -1,0 +1,83 @@
+"""Agents made of other agents: a pipeline, a fan-out, or a choice of one."""
+
+from typing import Any
+
+from headrace.messages.base import encode
+from headrace.messages.behaviour import Generation
+from headrace.messages.history import Replied, Step
+from headrace.messages.wire import Result
+from headrace.run import budgets, model
+from headrace.run.calls import together
+from headrace.run.children import as_text, run_child
+from headrace.run.state import Ending, Flow, Run, Turn
+from headrace.run.workers import call_back
+
+
+def play(run: Run, turn: Turn, text: str) -> Flow[Ending]:
+    behaviour = turn.behaviour
+    if behaviour.parallel:
+        ending = yield from _parallel(run, turn, behaviour.parallel, text)
+    else:
+        stages = behaviour.pipeline or (yield from _choice(run, turn, text))
+        ending = yield from _pipeline(run, turn, stages, text)
+    if ending.state == "completed":
+        run.history.append(Step(run.steps, Replied("", "", ending.response)))
+    return ending
+
+
+def _pipeline(run: Run, turn: Turn, stages: tuple[str, ...], text: str) -> Flow[Ending]:
+    """Each stage gets the answer of the one before. The last must fit the turn's schema."""
+    output = None
+    for position, name in enumerate(stages, 1):
+        given = _given(turn) if position == 1 else {}
+        if position == len(stages):
+            given["output_schema"] = turn.output_schema
+        result = yield from _stage(run, turn, name, text, 1, given)
+        if result is None:
+            break
+        text, output = as_text(result), result.output
+    return turn.ending or Ending("completed", "finished", response=text, output=output)
+
+
+def _parallel(run: Run, turn: Turn, names: tuple[str, ...], text: str) -> Flow[Ending]:
+    """All get the task. The first that fails ends the turn, which cancels the rest."""
+    results = yield from together(turn, [_stage(run, turn, name, text, len(names), _given(turn)) for name in names])
+    output = {
+        name: result.response if result.output is None else result.output
+        for name, result in zip(names, results, strict=True)
+        if result
+    }
+    return turn.ending or Ending("completed", "finished", response=encode(output).decode(), output=output)
+
+
+def _choice(run: Run, turn: Turn, text: str) -> Flow[tuple[str, ...]]:
+    choices = turn.behaviour.route
+    if "choose" in turn.plan.callbacks:
+        decided = yield from call_back(run, turn, "choose", text)
+        name = decided and decided.text
+    elif ending := budgets.exhausted(run, turn):
+        turn.end(ending)
+        return ()
+    else:
+        reply = yield from model.ask(run, turn, Generation(active_tools=choices, tool_choice="required"), None)
+        name = reply.tool_calls[0].name if reply and reply.tool_calls else None
+    if name and name in choices:
+        return (name,)
+    turn.end(Ending("failed", "no_route", f"The choice was {name!r}, and `route` has: {', '.join(choices)}."))
+    return ()
+
+
+def _stage(run: Run, turn: Turn, name: str, text: str, ways: int, given: dict[str, Any]) -> Flow[Result | None]:
+    if name not in turn.plan.children:
+        turn.end(Ending("failed", "child_failed", f"The revision that the run was moved to has no agent {name}."))
+    elif ending := budgets.exhausted(run, turn, steps=False):
+        turn.end(ending)
+    result = yield from run_child(run, turn, run.next_id(), name, text, ways=ways, **given)
+    if result and result.state != "completed":
+        error = f"{name} {result.state} in run {result.run_id} ({result.reason}). {result.error or ''}"
+        turn.end(Ending("failed", "child_failed", error.strip()))
+    return None if turn.ending else result
+
+
+def _given(turn: Turn) -> dict[str, Any]:
+    return {"context": turn.task.context, "files": turn.task.files}
