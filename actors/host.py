@@ -5,7 +5,7 @@ import inspect
 import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import msgspec
@@ -15,6 +15,7 @@ from headrace.actors.site import Site
 from headrace.agent.tools import Tool
 from headrace.messages.entries import CallTool, Returned
 from headrace.messages.wire import MAX_TEXT_BYTES
+from headrace.run.arguments import invalid_arguments
 
 log = logging.getLogger("headrace")
 
@@ -27,18 +28,21 @@ _IDLE_SECS = 24 * 3600
 @asynccontextmanager
 async def start(site: Site) -> AsyncIterator[None]:
     agent = site.options.agent
-    if agent is None or not agent.tools:
+    if agent is None:
         yield
         return
     threads = ThreadPoolExecutor(_THREADS, "headrace-tool")
 
-    async def perform(job: Job) -> Returned:
+    async def perform(tools: dict[str, Tool], job: Job) -> Returned:
         assert isinstance(job.order, CallTool)
-        return await _call(agent.tools[job.order.tool], job.order, threads)
+        return await _call(tools[job.order.tool], job.order, threads)
 
     try:
-        async with open_worker(site, "host", perform) as worker:
-            await worker.take(str(agent.revision.code), window=_WINDOW, idle_secs=_IDLE_SECS)
+        async with AsyncExitStack() as stack:
+            for each in agent.tree():
+                if each.tools:
+                    worker = await stack.enter_async_context(open_worker(site, "host", partial(perform, each.tools)))
+                    await worker.take(str(each.revision.code), window=_WINDOW, idle_secs=_IDLE_SECS)
             yield
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
@@ -49,7 +53,7 @@ async def _call(tool: Tool, order: CallTool, threads: ThreadPoolExecutor) -> Ret
     try:
         function = partial(tool.function, **tool.bind(order.arguments))
     except msgspec.ValidationError as error:
-        return Returned(order.call, f"This call was not run: its arguments are not valid. {error}.", True)
+        return Returned(order.call, invalid_arguments(error), True, invalid=True)
     try:
         if inspect.iscoroutinefunction(tool.function):
             value = await function()

@@ -2,10 +2,12 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from headrace.agent.tools import parameters_schema
 from headrace.messages.revision import Route, ToolSpec
+from headrace.run.builtins import HUMAN_TOOLS, SKILL_TOOLS, Delegate
+from headrace.run.builtins import Arguments as Arguments
 
 GENERAL_NAME = "general"
 GENERAL_INSTRUCTIONS = """\
@@ -15,10 +17,6 @@ you did and of anything that you could not do."""
 
 _Path = Annotated[str, Meta(description="Relative to the workspace.")]
 _Lines = Annotated[int, Meta(ge=1, le=1_000_000_000)]
-
-
-class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
 
 
 class Bash(Arguments, frozen=True):
@@ -70,10 +68,26 @@ SANDBOX_TOOLS: dict[str, type[Arguments]] = {
 }
 
 
-def sandbox_tool_specs() -> list[ToolSpec]:
-    def spec(name: str, arguments: type[Arguments]) -> ToolSpec:
-        reads = arguments in (ReadFile, ListFiles)
-        description = " ".join(str(arguments.__doc__).split())
-        return ToolSpec(name, description, parameters_schema(arguments), Route("executor", reads, reads))
+def spec(name: str, arguments: type[Arguments], route: Route) -> ToolSpec:
+    return ToolSpec(name, " ".join(str(arguments.__doc__).split()), parameters_schema(arguments), route)
 
-    return [spec(name, arguments) for name, arguments in SANDBOX_TOOLS.items()]
+
+def sandbox_tool_specs() -> list[ToolSpec]:
+    reading = (ReadFile, ListFiles)
+    return [
+        spec(name, kind, Route("executor", kind in reading, kind in reading)) for name, kind in SANDBOX_TOOLS.items()
+    ]
+
+
+def human_tool_specs() -> list[ToolSpec]:
+    """Neighbouring questions are asked together."""
+    return [spec(name, kind, Route("builtin", name == "ask_human")) for name, kind in HUMAN_TOOLS.items()]
+
+
+def skill_tool_specs() -> list[ToolSpec]:
+    return [spec(name, kind, Route("builtin")) for name, kind in SKILL_TOOLS.items()]
+
+
+def child_spec(name: str, description: str) -> ToolSpec:
+    description = description or f"Hand a task to the agent {name}, and get its answer."
+    return ToolSpec(name, description, parameters_schema(Delegate), Route("agent", reads_only=True))

@@ -17,7 +17,9 @@ CLEAN = {
 def test_only_instructions_are_needed_and_the_name_is_the_folders(make_agent):
     revision = load_agent(make_agent(name="My Agent (v2.1)")).revision
     assert (revision.name, revision.instructions) == ("my-agent-v2-1", "Help.")
-    assert [tool.name for tool in revision.tools] == ["bash", "read_file", "write_file", "edit_file", "list_files"]
+    assert [tool.name for tool in revision.tools] == [
+        *("bash", "read_file", "write_file", "edit_file", "list_files", "ask_human", "request_approval")
+    ]
 
 
 @pytest.mark.parametrize(
