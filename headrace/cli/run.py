@@ -21,7 +21,7 @@ from headrace.cli.tasks import task_text
 from headrace.cli.transcript import Transcript, conclude
 from headrace.client import Client
 from headrace.client.activity import START
-from headrace.client.client import new_task
+from headrace.client.tasks import new_task
 from headrace.errors import SetupError, UsageError
 from headrace.messages.config import Pools
 from headrace.messages.entries import Replied, Reported, Submitted

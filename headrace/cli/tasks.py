@@ -10,7 +10,7 @@ from headrace.agent import files
 from headrace.cli import output
 from headrace.cli.target import Target
 from headrace.cli.transcript import conclude
-from headrace.client.client import TaskFields, new_task
+from headrace.client.tasks import TaskFields, new_task
 from headrace.errors import UsageError
 from headrace.messages.wire import MAX_TEXT_BYTES
 

@@ -2,7 +2,8 @@
 
 from headrace.client.activity import Event
 from headrace.client.blocking import BlockingClient
-from headrace.client.client import Client, Ticket
+from headrace.client.client import Client
 from headrace.client.runs import RunSummary, RunView
+from headrace.client.tasks import Ticket
 
 __all__ = ["BlockingClient", "Client", "Event", "RunSummary", "RunView", "Ticket"]

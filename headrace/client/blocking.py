@@ -1,16 +1,27 @@
 """The client for programs without an event loop."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from functools import partial
-from typing import Self, Unpack
+from functools import wraps
+from typing import Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from headrace.client.activity import START, Event
-from headrace.client.client import Client, TaskFields, Ticket, Where
-from headrace.client.runs import RunSummary, RunView
-from headrace.messages.wire import Result
+from headrace.client.client import Client, Where
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _blocking(
+    method: Callable[Concatenate[Client, P], Awaitable[R]],
+) -> "Callable[Concatenate[BlockingClient, P], R]":
+    @wraps(method)
+    def call(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._portal.call(lambda: method(self._client, *args, **kwargs))
+
+    return call
 
 
 class BlockingClient:
@@ -29,26 +40,23 @@ class BlockingClient:
         ):
             yield cls(portal, client)
 
-    def submit(self, text: str, **fields: Unpack[TaskFields]) -> Ticket:
-        return self._portal.call(partial(self._client.submit, text, **fields))
-
-    def wait(self, task: Ticket | str, timeout_secs: float | None = None) -> Result:
-        return self._portal.call(self._client.wait, task, timeout_secs)
-
-    def run(self, text: str, timeout_secs: float | None = None, **fields: Unpack[TaskFields]) -> Result:
-        return self._portal.call(partial(self._client.run, text, timeout_secs, **fields))
-
-    def result(self, task: Ticket | str) -> Result | None:
-        return self._portal.call(self._client.result, task)
-
-    def run_id(self, task: Ticket | str, timeout_secs: float | None = None) -> str:
-        return self._portal.call(self._client.run_id, task, timeout_secs)
-
-    def was_rejected(self, task: Ticket | str) -> bool:
-        return self._portal.call(self._client.was_rejected, task)
-
-    def cancel(self, run_id: str) -> str | None:
-        return self._portal.call(self._client.cancel, run_id)
+    submit = _blocking(Client.submit)
+    wait = _blocking(Client.wait)
+    run = _blocking(Client.run)
+    result = _blocking(Client.result)
+    run_id = _blocking(Client.run_id)
+    was_rejected = _blocking(Client.was_rejected)
+    cancel = _blocking(Client.cancel)
+    answer = _blocking(Client.answer)
+    approve = _blocking(Client.approve)
+    deny = _blocking(Client.deny)
+    retire = _blocking(Client.retire)
+    move = _blocking(Client.move)
+    clear = _blocking(Client.clear)
+    compact = _blocking(Client.compact)
+    retry = _blocking(Client.retry)
+    show = _blocking(Client.show)
+    runs = _blocking(Client.runs)
 
     def activity(self, run_id: str | None = None, *, cursor: str = START, follow: bool = True) -> Iterator[Event]:
         events = self._client.activity(run_id, cursor=cursor, follow=follow)
@@ -59,9 +67,3 @@ class BlockingClient:
         with self._portal.wrap_async_context_manager(aclosing(events)):
             while event := self._portal.call(following):
                 yield event
-
-    def show(self, run_id: str) -> RunView:
-        return self._portal.call(self._client.show, run_id)
-
-    def runs(self, limit: int = 50) -> list[RunSummary]:
-        return self._portal.call(self._client.runs, limit)

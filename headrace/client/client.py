@@ -3,13 +3,10 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from secrets import token_hex
-from typing import Any, Self, TypedDict, Unpack
+from typing import Self, TypedDict, Unpack
 
-import msgspec
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
@@ -18,30 +15,18 @@ from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.embedded.home import default_data
 from headrace.bus.jetstream import Stored
 from headrace.bus.reach import reach
-from headrace.client import activity, runs
-from headrace.messages.base import encode
-from headrace.messages.entries import CancelRequested, Reported
+from headrace.client import activity, control, results, runs
+from headrace.client.tasks import TaskFields, Ticket, new_task, publish
+from headrace.messages.entries import CancelRequested
 from headrace.messages.index import Marker
-from headrace.messages.wire import Result, Task, checked_task
+from headrace.messages.wire import Command, Result, Task
 from headrace.store.deployment import Deployment, open_deployment
-from headrace.store.results import find_result
 from headrace.store.runs import checked_run, load
 
 _FIRST_LOOK_SECS = 0.25
 _LAST_LOOK_SECS = 8.0
 """A result is heard as it is published. These looks find one that came while the connection was down."""
 _POLL_SECS = 0.01
-
-
-class TaskFields(TypedDict, total=False):
-    """The fields of a `Task`, beside its text. `task_id` defaults to a random one."""
-
-    task_id: str | None
-    agent: str | None
-    run_id: str | None
-    address: str | None
-    metadata: dict[str, Any] | None
-    context: Any
 
 
 class Where(TypedDict, total=False):
@@ -53,28 +38,13 @@ class Where(TypedDict, total=False):
     root: str
 
 
-@dataclass(frozen=True, slots=True)
-class Ticket:
-    """A task that is on disk."""
-
-    task_id: str
-    origin: int = 0
-    """Its sequence in the tasks stream, so that an earlier refusal of the same id is not taken for its result."""
-
-
-def new_task(text: str, **fields: Unpack[TaskFields]) -> Task:
-    given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
-    given.setdefault("task_id", token_hex(12))
-    return checked_task(Task(text=text, **given))
-
-
 class Client:
     """Get one from `Client.connect`, or from `Client.on` for a connection of your own."""
 
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
         self.connection = deployment.bus.connection
-        self._waiters: dict[str, list[asyncio.Future[Stored]]] = {}
+        self._waiters: dict[str, list[asyncio.Queue[Stored]]] = {}
 
     @classmethod
     def connect(cls, url: str | None = None, **where: Unpack[Where]) -> AbstractAsyncContextManager[Self]:
@@ -95,18 +65,18 @@ class Client:
             client = cls(deployment)
             # Not the results subject: a result is there a moment before it can be found by its task.
             reports = deployment.names.entries("*", lane=subjects.result_lane("*"))
-            results = await connection.subscribe(reports, cb=client._on_report)
+            subscription = await connection.subscribe(reports, cb=client._on_report)
             try:
                 yield client
             finally:
-                await deployment.bus.unsubscribe(results)
+                await deployment.bus.unsubscribe(subscription)
 
     async def submit(self, text: str, **fields: Unpack[TaskFields]) -> Ticket:
         """Store a task. Submitting the same `task_id` again starts no more work."""
         return await self._publish(new_task(text, **fields))
 
     async def wait(self, task: Ticket | str, timeout_secs: float | None = None) -> Result:
-        """The task's result, however long ago it came. Raises `TimeoutError`; the run then goes on."""
+        """The task's result, which may be `waiting`. Raises `TimeoutError`; the run then goes on."""
         ticket = _ticket(task)
         with self._listening(ticket.task_id) as heard:
             async with asyncio.timeout(timeout_secs):
@@ -123,7 +93,7 @@ class Client:
         """The task's result, if it has one yet."""
         ticket = _ticket(task)
         marker = await self._marker(ticket)
-        return await find_result(self.deployment, marker.run, ids.key(ticket.task_id)) if marker else None
+        return await results.latest(self.deployment, marker.run, ticket.task_id) if marker else None
 
     async def run_id(self, task: Ticket | str, timeout_secs: float | None = None) -> str:
         """The task's run, once a supervisor has taken the task in."""
@@ -149,6 +119,42 @@ class Client:
         await self.deployment.journal.push(run_id, subjects.CONTROL_LANE, CancelRequested(task_id))
         return task_id
 
+    async def answer(self, run_id: str, text: str, request_id: str | None = None, principal: str | None = None) -> str:
+        """Answer a question, and return the id of the task that waited. A run's only question needs no id."""
+        return (await control.decide(self.deployment, run_id, request_id, text, None, principal))[0]
+
+    async def approve(
+        self, run_id: str, request_id: str | None = None, text: str | None = None, principal: str | None = None
+    ) -> str:
+        """Like `answer`, for an approval. The first decision stands, and a second raises `UsageError`."""
+        return (await control.decide(self.deployment, run_id, request_id, text, True, principal))[0]
+
+    async def deny(
+        self, run_id: str, request_id: str | None = None, text: str | None = None, principal: str | None = None
+    ) -> str:
+        """Like `approve`. The call never runs, and the model reads `text` as the reason."""
+        return (await control.decide(self.deployment, run_id, request_id, text, False, principal))[0]
+
+    async def retire(self, run_id: str) -> bool:
+        """Close the run for good, which cancels its tasks and frees its address. False if it was retired before."""
+        return await control.retire(self.deployment, run_id)
+
+    async def move(self, run_id: str) -> str | None:
+        """Move the turn in progress to its agent's current revision and return that, or None if it needs no move."""
+        return await control.move(self.deployment, run_id)
+
+    async def clear(self, run_id: str) -> Ticket:
+        """Have the model forget the conversation, after the turns before this. The journal keeps it."""
+        return await self._command(run_id, "clear")
+
+    async def compact(self, run_id: str) -> Ticket:
+        """Have the conversation replaced by a summary, after the turns before this."""
+        return await self._command(run_id, "compact")
+
+    async def retry(self, run_id: str) -> Ticket:
+        """Go on from where the last turn failed or was cancelled."""
+        return await self._command(run_id, "retry")
+
     async def activity(
         self, run_id: str | None = None, *, cursor: str = activity.START, follow: bool = True
     ) -> AsyncGenerator[activity.Event]:
@@ -165,33 +171,30 @@ class Client:
     async def runs(self, limit: int = 50) -> list[runs.RunSummary]:
         return await runs.latest(self.deployment, limit)
 
+    async def _command(self, run_id: str, command: Command) -> Ticket:
+        return await self._publish(new_task("", command, run_id=await checked_run(self.deployment, run_id)))
+
     async def _publish(self, task: Task) -> Ticket:
-        deployment = self.deployment
-        data = encode(task)
-        if len(data) > deployment.blobs.inline_bytes:
-            blob = await deployment.blobs.put(subjects.BODIES, task.text.encode())
-            data = encode(msgspec.structs.replace(task, text="", text_blob=blob))
-        return Ticket(task.task_id, await deployment.bus.publish(deployment.names.tasks, data))
+        return Ticket(task.task_id, await publish(self.deployment, task))
 
     async def _marker(self, ticket: Ticket) -> Marker | None:
         marker = await self.deployment.index.marker(ticket.task_id)
         return marker if marker and (marker.revision or marker.origin >= ticket.origin) else None
 
-    async def _await(self, ticket: Ticket, heard: asyncio.Future[Stored]) -> Result:
+    async def _await(self, ticket: Ticket, heard: asyncio.Queue[Stored]) -> Result:
         pause = _FIRST_LOOK_SECS
         while True:
-            await asyncio.wait([heard], timeout=pause)
-            if heard.done():
-                report = (await self.deployment.journal.decode(heard.result())).body
-                assert isinstance(report, Reported)
-                return report.result
-            if result := await self.result(ticket):
+            report = None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    report = await heard.get()
+            if result := await (results.standing(self.deployment, report) if report else self.result(ticket)):
                 return result
             pause = min(pause * 4, _LAST_LOOK_SECS)
 
     @contextmanager
-    def _listening(self, task_id: str) -> Iterator[asyncio.Future[Stored]]:
-        heard: asyncio.Future[Stored] = asyncio.get_running_loop().create_future()
+    def _listening(self, task_id: str) -> Iterator[asyncio.Queue[Stored]]:
+        heard: asyncio.Queue[Stored] = asyncio.Queue()
         task_key = ids.key(task_id)
         waiters = self._waiters.setdefault(task_key, [])
         waiters.append(heard)
@@ -204,8 +207,7 @@ class Client:
 
     async def _on_report(self, message: Msg) -> None:
         for heard in self._waiters.get(message.subject.rpartition(".")[2], ()):
-            if not heard.done():
-                heard.set_result(Stored(message.subject, 0, 0, message.data))
+            heard.put_nowait(Stored(message.subject, 0, 0, message.data))
 
 
 def _ticket(task: Ticket | str) -> Ticket:

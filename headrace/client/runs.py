@@ -5,9 +5,10 @@ from contextlib import aclosing
 
 from msgspec import Struct
 
-from headrace import subjects
-from headrace.messages.entries import Entry, Rejected, Submitted
-from headrace.messages.wire import Result, State, Usage
+from headrace import ids, subjects
+from headrace.client.control import open_requests, parent_of
+from headrace.messages.entries import Entry, Rejected, Submitted, Tell
+from headrace.messages.wire import Request, Result, State, Usage
 from headrace.store.deployment import Deployment
 from headrace.store.results import find_result
 from headrace.store.runs import load
@@ -36,11 +37,34 @@ class RunView(Struct, frozen=True):
     result: Result | None
     """That of the last turn to end."""
     entries: list[Entry]
+    requests: tuple[Request, ...] = ()
+    """What it needs of people now, for itself and for its children."""
+    revision: str | None = None
+    """That of the turn in progress."""
+    parent: str | None = None
+    children: tuple[str, ...] = ()
 
 
 async def view(deployment: Deployment, run_id: str) -> RunView:
     run, entries = await load(deployment, run_id)
-    return RunView(run_id, run.state, _agent(entries[0]), run.steps, run.spent.usage, run.result, entries)
+    return RunView(
+        run_id,
+        run.state,
+        _agent(entries[0]),
+        run.steps,
+        run.spent.usage,
+        run.result,
+        entries,
+        requests=open_requests(run),
+        revision=run.turn.plan.revision if run.turn else None,
+        parent=parent_of(entries),
+        children=children_of(entries),
+    )
+
+
+def children_of(entries: list[Entry]) -> tuple[str, ...]:
+    tells = (entry.body for entry in entries if isinstance(entry.body, Tell))
+    return tuple(dict.fromkeys(tell.run for tell in tells if isinstance(tell.fact, Submitted)))
 
 
 async def latest(deployment: Deployment, limit: int) -> list[RunSummary]:
@@ -58,14 +82,21 @@ async def latest(deployment: Deployment, limit: int) -> list[RunSummary]:
             opening = await deployment.journal.first(run, subjects.INBOX_LANE)
             if opening is None or not isinstance(task := opening.body, Submitted | Rejected):
                 return None
-            result = await find_result(deployment, run, task_key)
-            # A cancelled task may have been queued behind a turn that goes on. Only the fold can tell.
-            state = result.state if result and result.state != "cancelled" else (await load(deployment, run))[0].state
+            state = await _state(deployment, run, task_key, task.task_id)
         text = task.text if isinstance(task, Submitted) else task.sent
         return RunSummary(run, state, _agent(opening), opening.at, text[:_TITLE_CHARS])
 
     found = await asyncio.gather(*(summarise(run, task_key) for run, task_key in task_keys.items()))
     return [summary for summary in found if summary]
+
+
+async def _state(deployment: Deployment, run: str, task_key: str, first_task_id: str) -> State:
+    """The result of a run's only task is the run's state. Of anything more, only the fold can tell."""
+    if task_key == ids.key(first_task_id):
+        result = await find_result(deployment, run, task_key)
+        if result and result.state != "waiting":
+            return "retired" if await deployment.journal.tail(run, subjects.RETIRE_LANE) else result.state
+    return (await load(deployment, run))[0].state
 
 
 def _agent(opening: Entry) -> str | None:
