@@ -101,6 +101,9 @@ class Subjects:
     def index(self, name: str) -> str:
         return f"{self.root}.index.{name}"
 
+    def memory(self, owner_key: str, text_key: str) -> str:
+        return f"{self.root}.memory.{owner_key}.{text_key}"
+
     def shard(self, run: str) -> int:
         return int(run[:4], 16) % self.shards
 
@@ -133,6 +136,10 @@ class Subjects:
     @property
     def index_stream(self) -> str:
         return self.stream("INDEX")
+
+    @property
+    def memory_stream(self) -> str:
+        return self.stream("MEMORIES")
 
     def run_stream(self, shard: int) -> str:
         return self.stream(f"RUNS_{shard}")

@@ -20,6 +20,10 @@ class Parent(Data, frozen=True):
     call: str
     senders: tuple[str, ...] = ()
     """Who asked for the parent's work."""
+    agents: tuple[str, ...] = ()
+    """Those above the child, from the top."""
+    shared: bool = False
+    """Whether several people share the conversation at the top."""
 
 
 class Submitted(Tagged, frozen=True, tag="submitted"):

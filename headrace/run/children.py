@@ -21,6 +21,7 @@ def run_child(
         return None
     child = turn.children[call] = Child(ids.child_run_id(run.id, call), name, f"{run.id}/{call}")
     options = turn.task.options and TaskOptions(runtime_context=turn.task.options.runtime_context)
+    above = turn.task.parent.agents if turn.task.parent else ()
     task = Submitted(
         child.task_id,
         text,
@@ -29,7 +30,7 @@ def run_child(
         principal=turn.task.principal,
         address=turn.task.address,
         options=options,
-        parent=Parent(run.id, call, turn.senders),
+        parent=Parent(run.id, call, turn.senders, (*above, turn.plan.agent), bool(run.shared_at)),
         **fields,
     )
     run.owe(subjects.TELL_LANE, Tell(f"start {call}", child.run, task))

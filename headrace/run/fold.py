@@ -100,10 +100,19 @@ def _admit(run: Run, task: Submitted) -> None:
         report(run, task, Ending("failed", "run_retired", f"Run {run.id} is retired. Start a new one."))
     elif turn is None or task.command or policy == "queue":
         run.queue.append(task)
+        _meet(run, task)
     elif policy == "refuse":
         report(run, task, Ending("failed", "run_busy", f"Run {run.id} is in a turn. Send this again when it ends."))
     else:
         turn.steering.append(task)
+        _meet(run, task)
+
+
+def _meet(run: Run, task: Submitted) -> None:
+    if not task.command:
+        run.principals.add(task.principal)
+    if len(run.principals) > 1 or (task.parent and task.parent.shared):
+        run.shared_at = run.shared_at or run.seq
 
 
 def _cancel(run: Run, ending: Ending, task_id: str | None) -> None:

@@ -158,6 +158,10 @@ class Run:
     flow: Flow[Ending] | None = None
     queue: deque[Submitted] = field(default_factory=deque)
     task_ids: set[str] = field(default_factory=set)
+    principals: set[str | None] = field(default_factory=set)
+    """Of the messages that it has accepted."""
+    shared_at: int = 0
+    """The sequence of the message that made it a conversation of several people."""
     last_task: Submitted | None = None
     """The latest message to have started a turn."""
     result: Result | None = None

@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from headrace.messages.behaviour import Generation
-from headrace.messages.entries import Decided
+from headrace.messages.entries import Callback, Decided
 from headrace.messages.history import Step
 from headrace.run import budgets, model, stopping, workflows
 from headrace.run.state import Ending, Flow, Run, Turn
@@ -35,16 +35,23 @@ def play(run: Run, turn: Turn) -> Flow[Ending]:
     yield from call_back(run, turn, "setup")
     if behaviour.pipeline or behaviour.parallel or behaviour.route:
         return (yield from workflows.play(run, turn, task.text))
-    for source in ("system_prompt", "recall"):
-        if (decided := (yield from call_back(run, turn, source))) and decided.text:
-            turn.notes[source] = decided.text
+    yield from _note(run, turn, "system_prompt")
     return (yield from _loop(run, turn))
+
+
+def _note(run: Run, turn: Turn, source: Callback) -> Flow[None]:
+    turn.notes.pop(source, None)
+    if (decided := (yield from call_back(run, turn, source))) and decided.text:
+        turn.notes[source] = decided.text
 
 
 def _loop(run: Run, turn: Turn) -> Flow[Ending]:
     invalid_steps = 0
-    failure = None
+    failure = recalled_for = None
     while not turn.ending:
+        while recalled_for != run.shared_at:  # Once a second person is here, the first one's memories must go.
+            recalled_for = run.shared_at
+            yield from _note(run, turn, "recall")
         if ending := budgets.exhausted(run, turn):
             return ending
         run.history += turn.steering
