@@ -50,6 +50,11 @@ def order_lane(role: Role, pool: str, target: str) -> str:
     return f"order.{role}.{pool}.{target}"
 
 
+def nested_target(home: str) -> str:
+    """The target of an executor's orders that the model's code waits for."""
+    return f"{home}-nested"
+
+
 def result_lane(task_key: str) -> str:
     return f"order.client.all.{task_key}"
 

@@ -65,7 +65,7 @@ def lay_out(spec: Spec, host: Host, toolchains: Toolchains) -> Layout:
         spec,
         namespaces,
         host.landlock_abi,
-        readable,
+        [*readable, *spec.lent],
         writable,
         toolchains.links,
         guards if namespaces and spec.guarded else Guards(),

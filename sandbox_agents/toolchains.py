@@ -5,6 +5,7 @@ Only the folders that programs are installed in count. Their neighbours often ho
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,6 +63,8 @@ class Toolchains:
 def find_toolchains(environment: Mapping[str, str]) -> Toolchains:
     home = Path(environment.get("HOME", "/")).resolve()
     search = [entry for entry in environment.get("PATH", os.defpath).split(":") if entry.startswith("/")]
+    if not shutil.which("python3", path=":".join(search)):  # For run_python.
+        search.append(os.path.dirname(os.path.realpath(sys.executable)))
     passed = {name: environment[name] for name in VARIABLES if name in environment}
     passed["PATH"] = ":".join(dict.fromkeys(search))
     wanted = [*_SYSTEM, *(path for pattern in _ETC.split() for path in glob(f"/etc/{pattern}"))]

@@ -38,6 +38,8 @@ class Spec(Message, frozen=True, kw_only=True):
     writable: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     """Folders that stay out of sight even below a readable one."""
+    lent: tuple[str, ...] = ()
+    """Folders that can be read although they lie in a hidden one."""
 
     @property
     def home(self) -> str:

@@ -11,6 +11,7 @@ from headrace.actors.calls import open_worker
 from headrace.actors.executor.claims import claim_folder, opened, try_lock
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.link import Link
+from headrace.actors.executor.nested_queue import NestedQueue
 from headrace.actors.executor.specs import Specs
 from headrace.actors.executor.tools import Tools
 from headrace.actors.site import Site
@@ -39,7 +40,9 @@ async def start(site: Site) -> AsyncIterator[None]:
         claims = stack.enter_context(ExitStack())
         link = Link()
         stack.push_async_callback(link.close)
-        tools = Tools(site, folders, specs, link, home)
+        mark = folders.lock(options.pools.executor).with_suffix(".nested")
+        nested: NestedQueue = NestedQueue(mark, lambda: worker.take(subjects.nested_target(home), window=_WINDOW))
+        tools = Tools(site, folders, specs, link, home, nested)
         worker = await stack.enter_async_context(open_worker(site, "executor", tools.perform, home=home))
 
         def claim_workspace() -> None:
@@ -49,6 +52,7 @@ async def start(site: Site) -> AsyncIterator[None]:
 
         async def work() -> None:
             await asyncio.gather(*(worker.take(target, window=_WINDOW) for target in (subjects.ANY_EXECUTOR, home)))
+            await nested.reopen()
 
         async def stand_by() -> None:
             while not try_lock(lock):

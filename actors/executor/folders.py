@@ -39,18 +39,13 @@ class Folders:
             # The id is a link's text, which comes to exist whole or not at all.
             with suppress(FileExistsError):
                 identity.symlink_to(token_hex(8))
-                _sync(identity.parent)
+                sync(identity.parent)
             return str(identity.readlink())
         except OSError as error:
             raise SetupError(f"The executor cannot use {error.filename}: {error.strerror}. Correct --data.") from None
 
     def make_workspace(self, run: str, seed: bytes | None) -> None:
-        def fill(folder: Path) -> None:
-            if seed:
-                with tarfile.open(fileobj=io.BytesIO(seed)) as archive:
-                    archive.extractall(folder, filter=_fresh)
-
-        _make_whole(self.workspace(run), fill)
+        unpack(seed, self.workspace(run))
 
     def make_private(self, run: str, *, as_user: bool) -> None:
         """With `as_user`, commits carry the name in the user's own Git configuration."""
@@ -65,6 +60,15 @@ class Folders:
                 (git / "ignore").write_text(".env\n.env.*\n!.env.example\n!.env.sample\n!.env.template\n!.env.dist\n")
 
         _make_whole(self.private(run), fill)
+
+
+def unpack(content: bytes | None, folder: Path) -> None:
+    def fill(draft: Path) -> None:
+        if content:
+            with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+                archive.extractall(draft, filter=_fresh)
+
+    _make_whole(folder, fill)
 
 
 def _make_whole(folder: Path, fill: Callable[[Path], None]) -> None:
@@ -93,7 +97,7 @@ def _users_git(key: str) -> str:
     return ""
 
 
-def _sync(folder: Path) -> None:
+def sync(folder: Path) -> None:
     fd = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(fd)

@@ -2,23 +2,31 @@
 
 import asyncio
 import tarfile
+from functools import partial
 
 import msgspec
 
 from headrace import subjects
 from headrace.actors.calls import Job
+from headrace.actors.executor.code import run_code
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.link import Link, SandboxLostError
+from headrace.actors.executor.nested_queue import NestedQueue
+from headrace.actors.executor.skills import SkillFiles
 from headrace.actors.executor.specs import Specs
 from headrace.actors.locks import KeyedLock
 from headrace.actors.site import Site
 from headrace.agent import builtin
+from headrace.agent.code_execution import RunPython
 from headrace.errors import DamagedError, SetupError
 from headrace.messages.entries import CallTool, Failed, Outcome, Returned, Unknown
 from headrace.messages.revision import Workspace
+from headrace.run.arguments import invalid_arguments
+from headrace.run.workers import CODE_TOOL
 from headrace.sandbox_agents import wire
 
 _REPLAYS = 3
+_ARGUMENTS = builtin.SANDBOX_TOOLS | {CODE_TOOL: RunPython}
 _ACTIONS: dict[str, type[wire.Action]] = {
     "bash": wire.Command,
     "read_file": wire.Read,
@@ -29,19 +37,22 @@ _ACTIONS: dict[str, type[wire.Action]] = {
 
 
 class Tools:
-    def __init__(self, site: Site, folders: Folders, specs: Specs, link: Link, home: str) -> None:
+    def __init__(self, site: Site, folders: Folders, specs: Specs, link: Link, home: str, nested: NestedQueue) -> None:
         self._site = site
         self._folders = folders
         self._specs = specs
         self._link = link
         self._home = home
+        self._nested = nested
         self._preparing = KeyedLock()
+        self._space = subjects.bucket_space("executor", site.options.pools.executor)
+        self._skills = SkillFiles(folders, site.deployment.blobs, self._space)
 
     async def perform(self, job: Job) -> Outcome:
         order = job.order
         assert isinstance(order, CallTool)
         workspace, accepted = order.workspace or Workspace(), self._site.options.workspace
-        if order.tool not in _ACTIONS:
+        if order.tool not in _ARGUMENTS:
             return Failed(order.call, "unknown_tool", f"This executor has no tool {order.tool!r}. Upgrade Headrace.")
         if workspace.in_place is not None and (accepted is None or workspace.in_place != str(accepted)):
             return Failed(
@@ -51,12 +62,13 @@ class Tools:
                 "Start it with --workspace.",
             )
         try:
-            arguments = msgspec.convert(order.arguments, builtin.SANDBOX_TOOLS[order.tool])
+            arguments = msgspec.convert(order.arguments, _ARGUMENTS[order.tool])
         except msgspec.ValidationError as error:
-            text = f"This call was not run: its arguments are not valid. {error}."
-            return Returned(order.call, text, True, home=self._home)
+            return Returned(order.call, invalid_arguments(error), True, home=self._home, invalid=True)
         try:
             await self._prepare(job.run, workspace)
+            if workspace.skills:
+                await self._skills.offer(job.run, workspace.skills)
         except (OSError, tarfile.TarError, DamagedError) as error:
             return Failed(order.call, "workspace_failed", f"The run's workspace could not be made: {error}")
 
@@ -73,11 +85,19 @@ class Tools:
     ) -> wire.Done | wire.Refused | None:
         policy = self._specs.policy(workspace.policy)
         spec = self._specs.spec(job.run, policy, in_place=workspace.in_place is not None)
+        if workspace.skills:
+            spec = msgspec.structs.replace(spec, lent=(str(self._skills.folder(workspace.skills)),))
         fields = msgspec.structs.asdict(arguments)
+        if fields.get("path", "").partition("/")[0] == "~":
+            fields["path"] = spec.home + fields["path"][1:]
         timeout_secs = min(fields.pop("timeout_secs", None) or policy.timeout_secs, policy.max_timeout_secs)
+        perform = partial(self._link.perform, job.run, spec, timeout_secs=timeout_secs, show=job.live.write)
         for _ in range(_REPLAYS if job.order.replay_safe else 1):
             try:
-                return await self._link.perform(job.run, spec, _ACTIONS[tool](**fields), timeout_secs, job.live.write)
+                if isinstance(arguments, RunPython):
+                    await self._nested.open()
+                    return await run_code(arguments.code, spec.tmp, job.nested, perform)
+                return await perform(_ACTIONS[tool](**fields))
             except SandboxLostError:
                 continue
             except SetupError as error:
@@ -95,6 +115,5 @@ class Tools:
         async with self._preparing(run):
             if folders.private(run).exists() and (in_place or folders.workspace(run).exists()):
                 return
-            space = subjects.bucket_space("executor", self._site.options.pools.executor)
-            seed = await self._site.deployment.blobs.get(space, workspace.seed) if workspace.seed else None
+            seed = await self._site.deployment.blobs.get(self._space, workspace.seed) if workspace.seed else None
             await asyncio.to_thread(make, seed)

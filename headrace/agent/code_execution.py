@@ -4,9 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from headrace.agent.builtin import Arguments
-from headrace.agent.tools import parameters_schema
-from headrace.messages.revision import Route, ToolSpec
+from headrace.agent.builtin import Arguments, spec
+from headrace.messages.revision import Route
 from headrace.run.workers import CODE_TOOL
 
 
@@ -23,6 +22,4 @@ class RunPython(Arguments, frozen=True):
     timeout_secs: Annotated[float, Meta(gt=0, description="When to stop it. Its tool calls count.")] | None = None
 
 
-RUN_PYTHON = ToolSpec(
-    CODE_TOOL, " ".join(str(RunPython.__doc__).split()), parameters_schema(RunPython), Route("executor")
-)
+RUN_PYTHON = spec(CODE_TOOL, RunPython, Route("executor"))

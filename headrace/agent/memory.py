@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal, Protocol, runtime_checkable
 import msgspec
 from msgspec import Meta
 
-from headrace.agent.builtin import Arguments
-from headrace.agent.tools import parameters_schema
-from headrace.messages.revision import Route, ToolSpec
+from headrace.agent.builtin import Arguments, spec
+from headrace.messages.revision import Route
 from headrace.run.state import Run, Turn
 
 MAX_MEMORY_CHARS = 1000
@@ -51,9 +50,7 @@ class Remember(Arguments, frozen=True):
             raise ValueError("Give `text`, `forget` or both")
 
 
-REMEMBER = ToolSpec(
-    "remember", " ".join(str(Remember.__doc__).split()), parameters_schema(Remember), Route("host", replay_safe=True)
-)
+REMEMBER = spec("remember", Remember, Route("host", replay_safe=True))
 
 
 def owner(run: Run, turn: Turn, mode: Mode = "person") -> str:

@@ -42,7 +42,9 @@ MAX_NESTED_CALLS = 1000
 WorkerRole = Literal["executor", "host"]
 
 
-def call_tool(run: Run, turn: Turn, call: ValidCall, active: tuple[str, ...] = ()) -> Flow[tuple[Outcome, ToolResult]]:
+def call_tool(
+    run: Run, turn: Turn, call: ValidCall, active: tuple[str, ...] = (), *, from_code: bool = False
+) -> Flow[tuple[Outcome, ToolResult]]:
     """`active` are the tools that the model's own code may call from it."""
     plan, route = turn.plan, call.route
     role: WorkerRole = "executor" if route.role == "executor" else "host"
@@ -53,7 +55,7 @@ def call_tool(run: Run, turn: Turn, call: ValidCall, active: tuple[str, ...] = (
             call.id, lane, after, route.replay_safe, tool=call.tool, arguments=call.arguments, workspace=workspace
         )
 
-    outcome, started = yield from _serving(run, turn, role, call.id, order, active)
+    outcome, started = yield from _serving(run, turn, role, call.id, order, active, from_code)
     match outcome:
         case Returned():
             failed = outcome.is_error and outcome.exit_code is None
@@ -121,9 +123,12 @@ def _serving(
     call_id: str,
     order: Callable[[int, int], CallOrder],
     active: tuple[str, ...],
+    from_code: bool = False,
 ) -> Flow[tuple[Outcome, bool]]:
     """`perform`, and meanwhile the calls that the worker asks for, one at a time."""
     target = (run.home or subjects.ANY_EXECUTOR) if role == "executor" else str(turn.plan.code)
+    if from_code and role == "executor":
+        target = subjects.nested_target(target)
     main: Flow[tuple[Outcome, bool]] | None = perform(run, turn, role, target, order)
     nested: Flow[None] | None = None
     served = 0
@@ -167,7 +172,7 @@ def _nested(
         elif turn.plan is not plan:
             result = not_run(MOVED)
         else:
-            outcome, result = yield from call_tool(run, turn, call)
+            outcome, result = yield from call_tool(run, turn, call, from_code=role == "executor")
             if isinstance(outcome, Suspended):
                 result = ToolResult(f"{call.tool} has a question for a person, so call it directly.", "failed")
     run.owe(subjects.delivery_lane(role, plan.pools.of(role)), Deliver(request.call, request.key, result))
