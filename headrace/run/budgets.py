@@ -36,7 +36,7 @@ def pass_time(run: Run, at: float) -> None:
 def exhausted(run: Run, turn: Turn, *, steps: bool = True) -> Ending | None:
     """Why nothing more may be spent. Without `steps`, for work that takes no step of this run's."""
     for section, budget, spent in _scopes(run, turn):
-        for key, reason in _REASONS.items():
+        for key in _REASONS:
             limit = getattr(budget, key)
             if limit is None or (key == "max_steps" and not steps):
                 continue
@@ -44,11 +44,7 @@ def exhausted(run: Run, turn: Turn, *, steps: bool = True) -> Ending | None:
                 error = f"{section} max_cost_usd cannot be kept, since a price is unknown. Set it in [models.NAME]."
                 return Ending("failed", "cost_unknown", error)
             if used >= limit:
-                if spent is run.spent:
-                    error = f"The run has reached {section} {key} = {limit:g}. Raise that, publish, and continue it."
-                    return Ending("failed", f"run_{reason}", error)
-                error = f"The turn has reached {section} {key} = {limit:g}. Continue the run, or raise that."
-                return Ending("failed", reason, error)
+                return _reached(turn, key, spent is run.spent)
     return None
 
 
@@ -62,13 +58,10 @@ def keep_time(run: Run, turn: Turn) -> None:
 
 
 def time_is_up(run: Run, turn: Turn) -> None:
-    """The timer's clock is not the server's, so one that comes early is set again."""
-    turn.timer = None
-    limits = turn.behaviour.limits
-    if (_left(run, turn, "max_secs") or 0) <= 0:
-        whole_run = limits.max_secs is None or turn.spent.secs < limits.max_secs
-        section, reason = ("[limits.run]", "run_time_budget") if whole_run else ("[limits]", "time_budget")
-        turn.end(Ending("failed", reason, f"The time in {section} max_secs is used up. Continue the run, or raise it."))
+    _, whole_run = min(
+        (budget.max_secs - spent.secs, spent is run.spent) for _, budget, spent in _scopes(run, turn) if budget.max_secs
+    )
+    turn.end(_reached(turn, "max_secs", whole_run))
 
 
 def share(run: Run, turn: Turn, limits: Limits, ways: int) -> Limits:
@@ -79,6 +72,15 @@ def share(run: Run, turn: Turn, limits: Limits, ways: int) -> Limits:
             amount = max(type(least)(left / ways), least)
             changes[key] = min(amount, getattr(limits, key) or amount)
     return structs.replace(limits, **changes)
+
+
+def _reached(turn: Turn, key: str, whole_run: bool) -> Ending:
+    limits = turn.behaviour.limits
+    if whole_run:
+        error = f"The run has reached [limits.run] {key} = {getattr(limits.run, key)}. Raise that, then continue it."
+        return Ending("failed", f"run_{_REASONS[key]}", error)
+    error = f"The turn has reached [limits] {key} = {getattr(limits, key)}. Continue the run, or raise that."
+    return Ending("failed", _REASONS[key], error)
 
 
 def _left(run: Run, turn: Turn, key: str) -> float | None:

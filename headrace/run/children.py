@@ -82,8 +82,10 @@ def _plan(run: Run, turn: Turn, name: str, ways: int) -> Plan:
     approval = structs.replace(
         theirs,
         require=ours.require + theirs.require,
-        approvers=ours.approvers or theirs.approvers,
-        self_approval=ours.allows_self and theirs.allows_self if ours.self_approval is None else ours.self_approval,
+        approvers=theirs.approvers or ours.approvers,
+        self_approval=min(
+            (each.self_approval for each in (ours, theirs) if each.self_approval is not None), default=None
+        ),
         expire_secs=theirs.expire_secs or ours.expire_secs,
     )
     limits = budgets.share(run, turn, plan.behaviour.limits, ways)

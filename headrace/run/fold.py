@@ -101,6 +101,8 @@ def _admit(run: Run, task: Submitted) -> None:
     elif turn is None or task.command or policy == "queue":
         run.queue.append(task)
         _meet(run, task)
+    elif policy == "steer" and (task.output_schema or turn.generation.overridden(task.options) != turn.generation):
+        run.queue.append(task)  # It asks for something that the turn in progress would not give it.
     elif policy == "refuse":
         report(run, task, Ending("failed", "run_busy", f"Run {run.id} is in a turn. Send this again when it ends."))
     else:
@@ -151,7 +153,7 @@ def _advance(run: Run) -> None:
             next(run.flow)
         except StopIteration as stop:
             result = report_turn(run, turn, stop.value)
-            if turn.task.command in (None, "retry") or run.result is None:
+            if turn.is_message or run.result is None:
                 run.result = result
             for request_id in list(turn.requests):
                 people.close(run, turn, request_id, None)
@@ -165,7 +167,8 @@ def _advance(run: Run) -> None:
 
 def _next_turn(run: Run) -> Turn:
     task = run.queue.popleft()
-    if task.command == "retry" and (last := run.last_task):
+    last = run.last_task
+    if task.command == "retry" and last and run.history and run.result and run.result.state != "completed":
         task = structs.replace(
             last, task_id=task.task_id, plan=task.plan, command="retry", metadata=task.metadata or last.metadata
         )

@@ -48,7 +48,7 @@ def compact(run: Run, turn: Turn, attempt: int) -> Flow[bool]:
     """Put a summary in place of the older history, if that makes it shorter. The turn's own messages stay."""
     sizes = [size(item) for item in run.history]
     cut, room = len(sizes), 0 if attempt else sum(sizes) // _KEPT_SHARE
-    while cut and (room := room - sizes[cut - 1]) >= 0:
+    while cut and (room := room - sizes[cut - 1]) > 0:
         cut -= 1
     own = {task.task_id for task in (turn.task, *turn.joined)}
     if turn.task.command == "retry" and run.last_task:

@@ -106,6 +106,11 @@ class Turn:
         return self.plan.behaviour
 
     @property
+    def is_message(self) -> bool:
+        """False for a command that calls on no agent. A retry that has something to do carries its message."""
+        return bool(self.task.text)
+
+    @property
     def generation(self) -> Generation:
         return self.behaviour.overridden(self.task.options)
 

@@ -4,12 +4,13 @@ from msgspec import structs
 
 from headrace.messages.behaviour import Generation
 from headrace.messages.entries import Callback, Decided
-from headrace.messages.history import Step
+from headrace.messages.history import Note, Step
 from headrace.run import budgets, model, stopping, workflows
 from headrace.run.state import Ending, Flow, Run, Turn
 from headrace.run.tools import run_calls
 from headrace.run.workers import call_back
 
+GO_ON = "That answer was not accepted as the end of the task. Go on."
 MAX_INVALID_STEPS = 3
 """Steps in a row in which no call was valid."""
 
@@ -26,8 +27,10 @@ def play(run: Run, turn: Turn) -> Flow[Ending]:
             shrunk = yield from model.compact(run, turn, 1)
             return turn.ending or Ending("completed", "compacted" if shrunk else "not_compacted")
         case "retry":
-            if not (run.history and run.result and run.result.state in ("failed", "cancelled")):
+            if not turn.is_message:
                 return Ending("failed", "nothing_to_retry", "The run's last turn did not fail, and was not cancelled.")
+            if isinstance(last := run.history[-1], Step) and not last.results:
+                run.history.append(Note(GO_ON))
         case None:
             run.history.append(task)
             run.last_task = task

@@ -1,90 +1,26 @@
 """The run logic, as transcripts: facts go in, and what is owed comes out."""
 
-import json
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from headrace import subjects
 from headrace.errors import DamagedError
-from headrace.messages.behaviour import Behaviour, Limits
 from headrace.messages.entries import (
     CallModel,
     CallTool,
-    CancelRequested,
     Closed,
-    Entry,
     Failed,
     Faulted,
     Replied,
-    Reported,
     Returned,
     Started,
-    Submitted,
-    ToolCall,
     Unknown,
 )
-from headrace.messages.history import Step
-from headrace.messages.revision import Plan, Route
 from headrace.messages.wire import Usage
 from headrace.run import workers
 from headrace.run.calls import MAX_PARALLEL_CALLS
 from headrace.run.fold import apply
 from headrace.run.state import Run
-
-RUN = "0" * 20
-ROUTES = {"bash": Route("executor"), "read": Route("executor", True, True), "py": Route("host")}
-
-
-class Journal:
-    def __init__(self, max_steps=50):
-        self.plan = Plan("agent", "rev", ROUTES, code="code", behaviour=Behaviour(limits=Limits(max_steps=max_steps)))
-        self.run = Run(RUN)
-        self.entries = []
-
-    def add(self, lane, body, facts=0):
-        self.entries.append(Entry(RUN, lane, len(self.entries) + 1, body, self.run.tails.get(lane, 0), facts))
-        apply(self.run, self.entries[-1])
-
-    def write_one(self):
-        owed = next(iter(self.run.owed.values()))
-        self.add(owed.lane, owed.body, owed.facts)
-        return owed.body
-
-    def settle(self):
-        written = []
-        while self.run.owed:
-            written.append(self.write_one())
-        return written
-
-    def submit(self, task_id="t1"):
-        self.add(subjects.INBOX_LANE, Submitted(task_id, "text", self.plan))
-        return self.settle()
-
-    def cancel(self, task_id="t1"):
-        self.add(subjects.CONTROL_LANE, CancelRequested(task_id))
-        return self.settle()
-
-    def tell(self, fact):
-        self.add(self.run.calls[fact.call].lane, fact)
-        return self.settle()
-
-    def reply(self, *calls, **fields):
-        made = tuple(ToolCall(*call) if isinstance(call, tuple) else ToolCall(call, "{}") for call in calls)
-        return self.tell(Replied(str(self.run.steps), "m", tool_calls=made, **fields))
-
-    def results(self):
-        return [result.text for item in self.run.history if isinstance(item, Step) for result in item.results]
-
-
-def calls(written):
-    return [body.call for body in written]
-
-
-def ending(written):
-    (reported,) = (body for body in written if isinstance(body, Reported))
-    return reported.result.state, reported.result.reason
+from tests.support.journal import RUN, Journal, calls, ending
 
 
 def test_a_turn_goes_from_model_to_tool_to_answer():
@@ -202,7 +138,7 @@ def test_a_worker_that_gives_up_fails_the_turn():
 
 
 def test_a_model_that_repeats_a_call_for_ever_is_stopped_and_the_run_goes_on():
-    journal = Journal(max_steps=3)
+    journal = Journal(limits={"max_steps": 3})
     journal.submit()
     for step in (1, 2, 3):
         journal.reply("py")
@@ -254,35 +190,3 @@ def test_a_gap_anywhere_stops_the_replay(missing):
     with pytest.raises(DamagedError, match="gap"):
         for entry in journal.entries[:missing] + journal.entries[missing + 1 :]:
             apply(run, entry)
-
-
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(st.randoms(use_true_random=True))
-def test_any_order_of_events_gives_each_task_and_call_one_result(random):
-    journal = Journal(max_steps=4)
-    run, tasks = journal.run, []
-    while len(tasks) < 4 or run.turn or run.owed:
-        event = random.choice(["submit", "cancel", *["write"] * 5, *["work"] * 8])
-        if event == "submit" and len(tasks) < 4:
-            tasks.append(f"t{len(tasks)}")
-            journal.add(subjects.INBOX_LANE, Submitted(tasks[-1], "text", journal.plan))
-        elif event == "cancel" and tasks:
-            journal.add(subjects.CONTROL_LANE, CancelRequested(random.choice(tasks)))
-        elif event == "write" and run.owed:
-            journal.write_one()
-        elif event == "work" and run.calls:
-            call = random.choice(list(run.calls))
-            made = tuple(ToolCall(random.choice([*ROUTES, "nope"]), json.dumps({})) for _ in range(random.randrange(4)))
-            facts = [Returned(call, "ok")] * 4 + [Started(call, "n"), Unknown(call), Failed(call, "x", "y")]
-            journal.add(run.calls[call].lane, random.choice(facts) if "." in call else Replied(call, "m", "", made))
-
-    stored = [entry.body for entry in journal.entries]
-    assert sorted(body.result.task_id for body in stored if isinstance(body, Reported)) == tasks
-    ordered = [body.call for body in stored if isinstance(body, CallModel | CallTool)]
-    assert len(ordered) == len(set(ordered))
-    assert all(len(item.results) == len(item.reply.tool_calls) for item in run.history if isinstance(item, Step))
-
-    replayed = Run(RUN)
-    for entry in journal.entries:
-        apply(apply(replayed, entry), entry)
-    assert (replayed.history, replayed.result, replayed.owed) == (run.history, run.result, {})
