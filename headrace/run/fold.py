@@ -98,16 +98,16 @@ def _admit(run: Run, task: Submitted) -> None:
     policy = (task.options and task.options.on_busy) or task.plan.behaviour.on_busy
     if run.retired:
         report(run, task, Ending("failed", "run_retired", f"Run {run.id} is retired. Start a new one."))
-    elif turn is None or task.command or policy == "queue":
-        run.queue.append(task)
-        _meet(run, task)
-    elif policy == "steer" and (task.output_schema or turn.generation.overridden(task.options) != turn.generation):
-        run.queue.append(task)  # It asks for something that the turn in progress would not give it.
-    elif policy == "refuse":
+    elif turn and policy == "refuse" and not task.command:
         report(run, task, Ending("failed", "run_busy", f"Run {run.id} is in a turn. Send this again when it ends."))
     else:
-        turn.steering.append(task)
+        (turn.steering if turn and policy == "steer" and _can_join(turn, task) else run.queue).append(task)
         _meet(run, task)
+
+
+def _can_join(turn: Turn, task: Submitted) -> bool:
+    """Not if it asks for something that the turn in progress would not give it."""
+    return not (task.command or task.output_schema) and turn.generation.overridden(task.options) == turn.generation
 
 
 def _meet(run: Run, task: Submitted) -> None:
