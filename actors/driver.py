@@ -58,6 +58,7 @@ class Driver:
         self._bus = bus
         self._lease_secs = lease_secs
         self._feeds: list[_Feed] = []
+        self._draining = False
         self._ticker: asyncio.Task[None] | None = None
 
     async def consume(self, queues: list[Queue]) -> None:
@@ -65,6 +66,8 @@ class Driver:
         feeds = [_Feed(self._bus, queue, self._lease_secs) for queue in queues]
         await asyncio.gather(*(feed.open() for feed in feeds))
         self._feeds += feeds
+        if self._draining:  # A standby took over while this process was on its way out.
+            await asyncio.gather(*(feed.stop() for feed in feeds))
         if self._ticker:
             await self._pull()
 
@@ -79,6 +82,7 @@ class Driver:
 
     async def drain(self, secs: float) -> None:
         """Take no more work, give what is held `secs` to end, and hand the rest back."""
+        self._draining = True
         try:
             for feed in self._feeds:
                 await feed.stop()
