@@ -44,10 +44,10 @@ class Cell:
         self._lifeline, lifeline = _pair()
         with control, lifeline:
             self._warden = processes.fork(lambda: warden.main(layout, control, lifeline))
-        nursery.start_soon(self._outlive_warden)
 
     async def opened(self) -> Refused | None:
         answer = await _receive(self._control) or Refused("it ended at once")
+        self._nursery.start_soon(self._outlive_warden)
         if isinstance(answer, Done):
             return None
         await self.close(answer.error)
@@ -120,7 +120,7 @@ class Cell:
         line, theirs = _pair()
         answer = None
         async with line:
-            with stop, suppress(OSError, trio.BrokenResourceError):
+            with stop, suppress(OSError, trio.BrokenResourceError, trio.ClosedResourceError):
                 try:
                     fds = b"".join(fd.to_bytes(4, sys.byteorder) for fd in (theirs.fileno(), output))
                     async with self._sending:

@@ -55,10 +55,10 @@ def survey(workspace: str) -> Guards:
     def keep(path: Path, how: set[str]) -> None:
         """Whatever leads to the path is pinned too, or another could be put in its place."""
         real = Path(os.path.realpath(path))
-        while not os.path.lexists(real.parent):
-            real = real.parent
         if str(real) not in roots and within(str(real), roots):
-            (how if os.path.lexists(real) else guards.absent).add(str(real))
+            while not _exists(real.parent):
+                real = real.parent
+            (how if _exists(real) else guards.absent).add(str(real))
         links = list(map(Path, links_on_the_way(str(path))))
         steps = {str(step) for end in (real, *links) for step in end.parents} | set(map(str, links))
         guards.pinned |= {step for step in steps if within(step, roots) and step not in roots}
@@ -109,7 +109,9 @@ def _git_controls(dot_git: Path) -> Iterator[Path]:
     for folder in dict.fromkeys([own, *_git_folders_below(common)]):
         yield from (folder / name for name in _GIT_CONTROLS)
     hook_folders = [common / "hooks"]
-    listing = os.fsdecode(_git(tree, "config", "--list", "--show-origin", "--null")).split("\0")
+    # The file is also read by name, because Git skips a repository whose HEAD a command has damaged.
+    query = ("config", "--list", "--includes", "--show-origin", "--null")
+    listing = os.fsdecode(_git(tree, *query) + _git(tree, *query, "--file", str(common / "config"))).split("\0")
     for origin, setting in zip(listing[::2], listing[1::2], strict=False):
         key, _, value = setting.partition("\n")
         if key == "core.hookspath":
@@ -126,8 +128,8 @@ def _git_folders_below(common: Path) -> Iterator[Path]:
     """A repository's own folder, and those of its worktrees and submodules."""
     yield common
     for kind in ("worktrees", "modules"):
-        for folder, below, files in os.walk(common / kind):
-            if "HEAD" in files:
+        for folder, below, files in os.walk(common / kind, onerror=_raise_if_denied):
+            if "config" in files or "commondir" in files:
                 below.clear()
                 yield from _git_folders_below(Path(folder))
 
@@ -165,6 +167,21 @@ def _git(folder: Path, *arguments: str) -> bytes:
             command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECS
         ).stdout
     return b""
+
+
+def _exists(path: Path) -> bool:
+    """Raises where it cannot tell: a command may have closed a folder to keep what is in it unguarded."""
+    try:
+        path.lstat()
+    except OSError as error:
+        _raise_if_denied(error)
+        return False
+    return True
+
+
+def _raise_if_denied(error: OSError) -> None:
+    if isinstance(error, PermissionError):
+        raise error
 
 
 def _inode(path: str) -> int | None:

@@ -13,7 +13,7 @@ class Capture:
         self._total = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
-    def add(self, data: bytes) -> str:
+    def add(self, data: bytes | bytearray) -> str:
         """Returns what to show live."""
         before, self._total = self._total, self._total + len(data)
         room = self._half - len(self._head)

@@ -6,6 +6,7 @@ It starts no thread, because every cell is forked from it.
 import gc
 import os
 import resource
+import signal
 import socket
 from contextlib import suppress
 
@@ -48,7 +49,10 @@ async def serve(link: socket.socket) -> None:
         nursery.start_soon(cells.watch)
         async with trio.open_nursery() as calls:
             calls.start_soon(_outlive_parent, calls.cancel_scope)
+            # An executor that stops this early sends SIGTERM, which must not leave the probe's folder behind.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
             await service.send(await cells.probe())
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
             await service.take_calls(calls)
             calls.cancel_scope.cancel()
         await cells.close()
@@ -103,5 +107,7 @@ class _Service:
                 await self.send(Ended(request.id, cell))
             else:
                 await self.send(Ended(request.id, await cell.perform(request.action, request.timeout_secs, stop, show)))
+        except* OSError as errors:
+            await self.send(Ended(request.id, Refused(f"The sandbox process failed: {errors.exceptions[0]}.")))
         finally:
             del self._stops[request.id]

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from headrace.sandbox_agents import keeper, processes
 from headrace.sandbox_agents.layout import Layout
-from headrace.sandbox_agents.linux import kernel, namespaces
+from headrace.sandbox_agents.linux import kernel, landlock, namespaces
 from headrace.sandbox_agents.linux.broker import Broker
 
 
@@ -25,6 +25,7 @@ def main(layout: Layout, control: socket.socket, lifeline: socket.socket) -> Non
             namespaces.enter_user_and_pid()
         elif layout.brokered:
             kernel.drop_privileges()
+            landlock.restrict_new_sockets(layout)
         ours, theirs = socket.socketpair()
         keeper_pid = processes.fork(lambda: keeper.main(layout, control, theirs))
     control.close()
@@ -42,8 +43,10 @@ def _stand_by(layout: Layout, keeper_pid: int, lifeline: socket.socket, to_keepe
     if layout.brokered and (listeners := socket.recv_fds(to_keeper, 1, 1)[1]):
         broker = Broker(layout, listeners[0], keeper_pid)
     poll = select.poll()
-    for source in filter(None, (lifeline, to_keeper, broker)):
-        poll.register(source, select.POLLIN)
+    poll.register(lifeline, select.POLLIN)
+    poll.register(to_keeper, select.POLLIN)
+    if broker:
+        poll.register(broker, select.POLLIN)
     while True:
         events = poll.poll()
         if not broker or events != [(broker.fileno(), select.POLLIN)]:

@@ -117,7 +117,7 @@ class Done(Message, frozen=True):
 
 
 class Refused(Message, frozen=True):
-    """The sandbox could not be set up, so nothing ran."""
+    """The sandbox could not be set up, or this host has run out of something that it needs."""
 
     error: str
 

@@ -77,5 +77,9 @@ async def _require_enforcement(link: Link, spec: Spec) -> None:
     """With Landlock the sandbox holds with or without namespaces, so the start need not wait to learn which."""
     if spec.confined and (spec.guarded or kernel.unsupported() or not landlock.abi()):
         host = await link.host()
-        if reason := await asyncio.to_thread(refusal, spec, host):
+        try:
+            reason = await asyncio.to_thread(refusal, spec, host)
+        except OSError as error:
+            reason = f"{error.filename} cannot be guarded: {error.strerror}. Correct its mode."
+        if reason:
             raise SetupError(reason)

@@ -63,7 +63,7 @@ class _Process:
         with theirs:
             self.child = subprocess.Popen(
                 command,
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 cwd="/",
                 env={name: os.environ[name] for name in VARIABLES if name in os.environ},

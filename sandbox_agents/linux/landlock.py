@@ -21,11 +21,12 @@ SCOPE_ABI = 6
 UNIX_PATH_ABI = 9
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
+_MAKE_SOCKET, _REFER = 1 << 9, 1 << 13
 _MAKE_DEVICES = 1 << 6 | 1 << 11
 _TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 14, 1 << 15, 1 << 16
 _RIGHTS_BY_ABI = {
     1: (1 << 13) - 1,
-    REFER_ABI: 1 << 13,
+    REFER_ABI: _REFER,
     TRUNCATE_ABI: _TRUNCATE,
     5: _IOCTL_DEV,
     UNIX_PATH_ABI: _RESOLVE_UNIX,
@@ -43,20 +44,27 @@ def abi() -> int:
 
 
 def restrict(layout: Layout) -> None:
-    version = layout.landlock_abi
-    if layout.namespaces and version < REFER_ABI:
+    if layout.namespaces and layout.landlock_abi < REFER_ABI:
         return  # The mounts confine by themselves, and renames go on working.
-    if not version:
-        raise OSError(errno.ENOSYS, "this kernel has it turned off, or is older than 5.13", "Landlock")
-    handled = sum(rights for since, rights in _RIGHTS_BY_ABI.items() if since <= version)
-    attributes = struct.pack("QQQ", handled, 0, _SCOPES if version >= SCOPE_ABI else 0)
-    ruleset = kernel.call("landlock_create_ruleset", attributes, len(attributes), 0)
-
     if layout.namespaces:
         readable, writable = ["/"], [*layout.writable, "/tmp", "/dev"]
     else:
         readable = [part for root in (*layout.readable, "/proc") for part in _around(root, layout.spec.hidden)]
         writable = [*layout.writable, *DEVICES]
+    _enforce(layout.landlock_abi, ~0, _SCOPES, readable, writable)
+
+
+def restrict_new_sockets(layout: Layout) -> None:
+    """For the broker, which binds Unix sockets by the very path that a command gave."""
+    _enforce(layout.landlock_abi, _MAKE_SOCKET | _REFER, 0, [], layout.writable)
+
+
+def _enforce(version: int, governed: int, scopes: int, readable: list[str], writable: list[str]) -> None:
+    if not version:
+        raise OSError(errno.ENOSYS, "this kernel has it turned off, or is older than 5.13", "Landlock")
+    handled = governed & sum(rights for since, rights in _RIGHTS_BY_ABI.items() if since <= version)
+    attributes = struct.pack("QQQ", handled, 0, scopes if version >= SCOPE_ABI else 0)
+    ruleset = kernel.call("landlock_create_ruleset", attributes, len(attributes), 0)
     for paths, rights in ((readable, _READ), (writable, handled & ~_MAKE_DEVICES)):
         for path in paths:
             with suppress(FileNotFoundError, PermissionError):
@@ -79,5 +87,6 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
     fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     if not stat.S_ISDIR(os.fstat(fd).st_mode):
         rights &= _FOR_FILES
-    kernel.call("landlock_add_rule", ruleset, 1, struct.pack("=Qi", rights, fd), 0, about=path)
+    if rights:
+        kernel.call("landlock_add_rule", ruleset, 1, struct.pack("=Qi", rights, fd), 0, about=path)
     os.close(fd)

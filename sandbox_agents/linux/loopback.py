@@ -68,14 +68,14 @@ class Loopback:
         """Only by a path in the cell's own folders. An abstract name would be the host's."""
         if not path:
             raise denied(errno.EACCES)
-        folder, name = os.path.split(path)
-        place = question.locate(kernel.AT_FDCWD, folder if question.call == "bind" else path)
-        if not within(os.readlink(place), self._writable):
-            raise denied(errno.EACCES)
-        if question.call == "connect":
+        if question.call == "bind":
+            # Programs pass on the name that a socket reports, so it must be theirs. Landlock checks where it leads.
+            os.chdir(question.locate(kernel.AT_FDCWD, ""))
+            theirs.bind(path)
+        elif within(os.readlink(place := question.locate(kernel.AT_FDCWD, path)), self._writable):
             _connect(theirs, place)
         else:
-            theirs.bind(f"{place}/{name}")
+            raise denied(errno.EACCES)
 
 
 def _connect(theirs: socket.socket, address: tuple[str, int] | str) -> None:

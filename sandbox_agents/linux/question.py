@@ -74,7 +74,7 @@ class Question(ExitStack):
     def give(self, fd: int, flags: int) -> int:
         """Returns the file's number in the caller."""
         request = bytearray(struct.pack("=QIIII", self._id, 0, fd, 0, flags & os.O_CLOEXEC))
-        return fcntl.ioctl(self._listener, _ADD_FILE, request)
+        return int(fcntl.ioctl(self._listener, _ADD_FILE, request))
 
     def reply(self, value: int | None, error: int = 0) -> None:
         """With no value, the kernel carries the call out as the caller made it, under Landlock."""

@@ -1,0 +1,69 @@
+from headrace.sandbox_agents.toolchains import find_toolchains
+from headrace.sandbox_agents.wire import Read
+
+SET_UP = """set -e; mkdir -p repo lib; cd lib; git init -q; git commit -q --allow-empty -m lib; cd ../repo; git init -q
+mkdir -p tools/hooks app; touch tools/hooks/keep; echo PUBLIC=1 >.env.test; git add -f .
+git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm first; git worktree add -q ../tree
+git config core.hooksPath tools/hooks; echo KEY=secret | tee .env app/.env ../tree/.env"""
+
+
+def projects(box):
+    assert (done := box(f"cd {box.root}; {SET_UP}", backend="local")).exit_code == 0, done.text
+    return box.root / "repo", box.root / "tree"
+
+
+def test_in_place_commits_work_and_what_git_would_run_cannot_change(box):
+    repo, tree = projects(box)
+    git = repo / ".git"
+    for folder in (repo, tree):
+        options = {"run": folder.name, "in_place": folder}
+        done = box("echo x >new; git add -A; git commit -qm second; git show --name-only --format=", **options)
+        assert done.text == "new\n"
+        assert "secret" not in box("cat .env app/.env; grep -r KEY .", **options).text
+        assert "secret" not in box(Read(".env"), **options).text
+        for change in (
+            "git config core.pager less",
+            "mv .git old",
+            "echo >.env",
+            "mv tools old",
+            "touch tools/hooks/pre-commit",
+            f"touch {git}/hooks/pre-commit",
+            f"echo >>{git}/modules/lib/config",
+            f"echo >>{git}/worktrees/tree/commondir",
+            f"mv {git}/modules {git}/old",
+        ):
+            assert box(change, **options).is_error, change
+        assert "pager" not in (git / "config").read_text()
+        assert "moved aside" in box(f"echo /nowhere >{git}/commondir", **options).text
+        assert not (git / "commondir").exists()
+
+
+def test_secrets_that_the_user_saves_again_stay_hidden(box):
+    repo, _ = projects(box)
+    box("true", in_place=repo)
+    (repo / "draft").write_text("KEY=secret")
+    (repo / "draft").rename(repo / ".env")
+    assert box("wc -c <.env", in_place=repo).text == "0\n"
+
+
+def test_a_forged_git_file_opens_no_other_repository(box):
+    repo, _ = projects(box)
+    (folder := box.root / "plain").mkdir()
+    (folder / ".git").write_text(f"gitdir: {repo}/.git/worktrees/tree")
+    assert "No such file" in box(f"cat {repo}/.git/HEAD", in_place=folder).text
+
+
+def test_without_namespaces_a_repository_is_refused_unless_the_guard_is_waived(refused_box):
+    repo, _ = projects(refused_box)
+    assert "guard_workspace = false" in refused_box("true", in_place=repo).error
+    assert refused_box("git commit -q --allow-empty -m x", in_place=repo, guard_workspace=False).exit_code == 0
+
+
+def test_toolchains_are_readable_and_their_neighbours_are_not(tmp_path):
+    programs = [".cargo/bin", ".local/bin", ".pyenv/shims", ".nvm/versions/node/v22/bin"]
+    rest = [".pyenv/versions", ".nvm/versions/node/v22/lib"]
+    for name in (*programs, *rest, ".cargo/credentials.toml", ".local/share", ".ssh"):
+        (tmp_path / name).mkdir(parents=True)
+    path = ":".join(str(tmp_path / name) for name in (*programs, ""))
+    roots = find_toolchains({"HOME": str(tmp_path), "PATH": path}).roots
+    assert {root for root in roots if root.startswith(str(tmp_path))} == {str(tmp_path / n) for n in programs + rest}
