@@ -28,8 +28,10 @@ def pack(folder: Path) -> bytes:
                 f"{folder} holds more than the limit of {MAX_SEED_BYTES >> 20} MiB. "
                 "Trim it, or work in place with --workspace."
             )
-        mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
-        return member.replace(mtime=0, mode=mode, uid=0, gid=0, uname="", gname="")
+        member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
+        member.mtime = member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        return member
 
     archive = io.BytesIO()
     try:
