@@ -66,6 +66,8 @@ def _run(command: str, layout: Layout, line: socket.socket, output: int) -> Done
             if ended[0] == shell:
                 code = os.waitstatus_to_exitcode(ended[1])
                 return Done(is_error=code != 0, exit_code=code if code >= 0 else 128 - code)
+    # A signal would interrupt a `kill` that is waiting for the broker.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(shell, signal.SIGKILL)
     processes.kill_descendants()

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +32,14 @@ class Guards:
     @property
     def needs_mounts(self) -> bool:
         return bool(self.masked or self.frozen)
+
+    def show_tracked(self, confine: Callable[[], None]) -> None:
+        """A masked file that Git tracks reads as Git has it. Were it empty, the next commit would empty it.
+
+        Git is confined for this, because a command may have pointed it at another repository's objects.
+        """
+        for path in map(Path, self.masked):
+            self.masked[str(path)] = _git(path.parent, "cat-file", "blob", f":./{path.name}", confine=confine)
 
     def replaced(self) -> str | None:
         """A guard is a mount, which falls off when its file is replaced from outside."""
@@ -66,7 +74,7 @@ def survey(workspace: str) -> Guards:
     for path in _of_interest(workspace):
         if path.name != ".git":
             if within(real := os.path.realpath(path), roots):
-                guards.masked[real] = _committed(path)
+                guards.masked[real] = b""
             continue
         keep(path, guards.pinned if path.is_dir() else guards.frozen)
         for control in _git_controls(path):
@@ -96,11 +104,6 @@ def _of_interest(workspace: str) -> Iterator[Path]:
 
 def _holds_secrets(name: str) -> bool:
     return name == ".env" or (name.startswith(".env.") and not name.endswith(_TEMPLATES))
-
-
-def _committed(path: Path) -> bytes:
-    """A file that Git tracks reads as Git has it. Were it empty, the next commit would empty it."""
-    return _git(path.parent, "cat-file", "blob", f":./{path.name}")
 
 
 def _git_controls(dot_git: Path) -> Iterator[Path]:
@@ -158,13 +161,20 @@ def _pointed_to(pointer: Path) -> Path | None:
     return None
 
 
-def _git(folder: Path, *arguments: str) -> bytes:
+def _git(folder: Path, *arguments: str, confine: Callable[[], None] | None = None) -> bytes:
     """Only for queries. The two settings by which those could start a program are turned off."""
     command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]
     environment = {**os.environ, "GIT_ALLOW_PROTOCOL": "none"}
+    if confine:
+        environment |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
     with suppress(FileNotFoundError):
         return subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECS
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GIT_SECS,
+            preexec_fn=confine,
         ).stdout
     return b""
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from headrace.sandbox_agents.guards import Guards, survey
+from headrace.sandbox_agents.linux import landlock
 from headrace.sandbox_agents.paths import outermost, within
 from headrace.sandbox_agents.toolchains import Toolchains
 from headrace.sandbox_agents.wire import Host, Spec
@@ -59,6 +60,8 @@ def lay_out(spec: Spec, host: Host, toolchains: Toolchains) -> Layout:
         for root in outermost([*toolchains.roots, *spec.readable])
         if not within(root, [*spec.hidden, *writable]) and os.path.exists(root)
     ]
+    if namespaces and spec.guarded and host.landlock_abi:
+        guards.show_tracked(lambda: landlock.restrict_to_reading(host.landlock_abi, readable + writable))
     # The path of a Unix socket must be short, and many programs put one in TMPDIR.
     own = {"HOME": spec.home, "TMPDIR": "/tmp" if namespaces else spec.tmp}
     return Layout(

@@ -71,7 +71,7 @@ def find_toolchains(environment: Mapping[str, str]) -> Toolchains:
         if os.path.isdir(folder := Path(environment.get(name, home / default))):
             passed[name] = str(folder)
     if rustup := passed.get("RUSTUP_HOME"):
-        wanted += [f"{rustup}/toolchains", f"{rustup}/settings.toml"]
+        wanted += [f"{rustup}/{name}" for name in ("toolchains", "settings.toml", "update-hashes", "downloads", "tmp")]
 
     prefixes = [f"{passed[name]}/bin" for name in ("JAVA_HOME", "GOROOT", "VIRTUAL_ENV") if name in passed]
     for folder in map(Path, dict.fromkeys(search + prefixes)):

@@ -45,12 +45,7 @@ class Folders:
             raise SetupError(f"The executor cannot use {error.filename}: {error.strerror}. Correct --data.") from None
 
     def make_workspace(self, run: str, seed: bytes | None) -> None:
-        def fill(folder: Path) -> None:
-            if seed:
-                with tarfile.open(fileobj=io.BytesIO(seed)) as archive:
-                    archive.extractall(folder, filter=_fresh)
-
-        _make_whole(self.workspace(run), fill)
+        _make_whole(self.workspace(run), lambda folder: _unpack(seed, folder.resolve()) if seed else None)
 
     def make_private(self, run: str, *, as_user: bool) -> None:
         """With `as_user`, commits carry the name in the user's own Git configuration."""
@@ -81,8 +76,22 @@ def _make_whole(folder: Path, fill: Callable[[Path], None]) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _fresh(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
-    return tarfile.data_filter(member, folder).replace(mtime=None, deep=False)  # type: ignore[arg-type]
+def _unpack(seed: bytes, folder: Path) -> None:
+    """Only names, contents and the executable bit are taken. The filters of `tarfile` are missing before 3.11.4."""
+    with tarfile.open(fileobj=io.BytesIO(seed), mode="r:") as archive:
+        for member in archive:
+            path = folder / member.name
+            if not Path(os.path.realpath(path)).is_relative_to(folder):
+                raise tarfile.ExtractError(f"{member.name!r} leads out of the workspace")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if member.isdir():
+                path.mkdir(exist_ok=True)
+            elif member.issym():
+                path.symlink_to(member.linkname)
+            elif content := archive.extractfile(member):
+                with path.open("xb") as file:
+                    shutil.copyfileobj(content, file)
+                path.chmod(0o755 if member.mode & 0o100 else 0o644)
 
 
 def _users_git(key: str) -> str:

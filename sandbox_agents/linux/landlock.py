@@ -6,10 +6,13 @@ import stat
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from headrace.sandbox_agents.layout import Layout
 from headrace.sandbox_agents.linux import kernel
 from headrace.sandbox_agents.paths import within
+
+if TYPE_CHECKING:
+    from headrace.sandbox_agents.layout import Layout
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
@@ -43,7 +46,7 @@ def abi() -> int:
     return 0
 
 
-def restrict(layout: Layout) -> None:
+def restrict(layout: "Layout") -> None:
     if layout.namespaces and layout.landlock_abi < REFER_ABI:
         return  # The mounts confine by themselves, and renames go on working.
     if layout.namespaces:
@@ -54,9 +57,14 @@ def restrict(layout: Layout) -> None:
     _enforce(layout.landlock_abi, ~0, _SCOPES, readable, writable)
 
 
-def restrict_new_sockets(layout: Layout) -> None:
+def restrict_new_sockets(layout: "Layout") -> None:
     """For the broker, which binds Unix sockets by the very path that a command gave."""
     _enforce(layout.landlock_abi, _MAKE_SOCKET | _REFER, 0, [], layout.writable)
+
+
+def restrict_to_reading(version: int, roots: list[str]) -> None:
+    kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
+    _enforce(version, ~0, _SCOPES, roots, list(DEVICES))
 
 
 def _enforce(version: int, governed: int, scopes: int, readable: list[str], writable: list[str]) -> None:

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import struct
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from headrace.sandbox_agents.linux import kernel
@@ -16,7 +17,7 @@ ASK = 0x7FC00000
 _LOAD, _AND, _JUMP_EQUAL, _JUMP_ABOVE, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
 _NUMBER_AT, _ARCH_AT, _ARGUMENTS_AT = 0, 4, 16
 _SET_FILTER = 1
-_SPEC_ALLOW, _NEW_LISTENER = 4, 8
+_SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
 
 
 class Is(NamedTuple):
@@ -44,6 +45,10 @@ def install(rules: Iterable[Rule], *, listen: bool = False) -> int:
     code = _compile(rules)
     buffer = ctypes.create_string_buffer(code, len(code))
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+    if listen:
+        # From Linux 5.19 on, a signal need not interrupt a call that the broker is carrying out.
+        with suppress(OSError):
+            return kernel.call("seccomp", _SET_FILTER, _SPEC_ALLOW | _NEW_LISTENER | _WAIT_KILLABLE, program)
     return kernel.call("seccomp", _SET_FILTER, _SPEC_ALLOW | (_NEW_LISTENER if listen else 0), program)
 
 

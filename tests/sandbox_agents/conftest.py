@@ -13,6 +13,7 @@ from headrace.actors.executor.link import Link
 from headrace.actors.executor.specs import Specs
 from headrace.messages.sandbox import SandboxPolicy
 from headrace.sandbox_agents.wire import Command
+from tests.sandbox_agents.programs import needs
 
 NOBODY = 65534
 
@@ -63,6 +64,7 @@ class Box:
 
 
 def open_box(user, namespaces, abi):
+    needs("python3")
     if user == "root" and os.getuid():
         pytest.skip("the suite was not started by root")
     uid = 0 if user == "root" else os.getuid() or NOBODY

@@ -2,6 +2,8 @@ import importlib
 import shutil
 from pathlib import Path
 
+from tests.sandbox_agents.programs import needs
+
 PYTHON = """
 import asyncio, multiprocessing, os, shutil, time
 from concurrent.futures import ProcessPoolExecutor
@@ -28,6 +30,7 @@ def succeeds(box, command):
 
 
 def test_git_venv_pytest_and_multiprocessing_work(main_box):
+    needs("git")
     for name in ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"):
         source = Path(importlib.import_module(name).__file__)
         if source.name == "__init__.py":
@@ -41,11 +44,13 @@ def test_git_venv_pytest_and_multiprocessing_work(main_box):
 
 
 def test_npm_test_works(main_box):
+    needs("npm")
     (main_box.workspace / "package.json").write_text('{"scripts": {"test": "node -p 6*7"}}')
     assert "42" in succeeds(main_box, "npm test")
 
 
 def test_a_server_from_one_call_answers_the_next_and_no_other_run(main_box):
+    needs("curl")
     succeeds(main_box, "echo served >page; python3 -u -m http.server 0 --bind 127.0.0.1 >log 2>&1 & echo $! >pid")
     port = succeeds(main_box, "until grep -oP 'port \\K[0-9]+' log; do sleep 0.02; done").split()[-1]
     assert succeeds(main_box, f"curl -sS localhost:{port}/page") == "served\n"

@@ -1,5 +1,6 @@
 from headrace.sandbox_agents.toolchains import find_toolchains
 from headrace.sandbox_agents.wire import Read
+from tests.sandbox_agents.programs import needs
 
 SET_UP = """set -e; mkdir -p repo lib; cd lib; git init -q; git commit -q --allow-empty -m lib; cd ../repo; git init -q
 mkdir -p tools/hooks app; touch tools/hooks/keep; echo PUBLIC=1 >.env.test; git add -f .
@@ -8,6 +9,7 @@ git config core.hooksPath tools/hooks; echo KEY=secret | tee .env app/.env ../tr
 
 
 def projects(box):
+    needs("git")
     assert (done := box(f"cd {box.root}; {SET_UP}", backend="local")).exit_code == 0, done.text
     return box.root / "repo", box.root / "tree"
 
@@ -50,7 +52,8 @@ def test_a_forged_git_file_opens_no_other_repository(box):
     repo, _ = projects(box)
     (folder := box.root / "plain").mkdir()
     (folder / ".git").write_text(f"gitdir: {repo}/.git/worktrees/tree")
-    assert "No such file" in box(f"cat {repo}/.git/HEAD", in_place=folder).text
+    (folder / ".env.test").touch()
+    assert box(f"cat .env.test {repo}/.git/HEAD", in_place=folder).text.startswith(f"cat: {repo}/.git/HEAD: No such")
 
 
 def test_without_namespaces_a_repository_is_refused_unless_the_guard_is_waived(refused_box):
@@ -67,3 +70,13 @@ def test_toolchains_are_readable_and_their_neighbours_are_not(tmp_path):
     path = ":".join(str(tmp_path / name) for name in (*programs, ""))
     roots = find_toolchains({"HOME": str(tmp_path), "PATH": path}).roots
     assert {root for root in roots if root.startswith(str(tmp_path))} == {str(tmp_path / n) for n in programs + rest}
+
+
+def test_a_projects_own_environment_comes_first_and_a_forged_one_opens_nothing(box):
+    (folder := box.root / "project").mkdir()
+    (other := box.root / "other" / "bin").mkdir(parents=True)
+    (other / "python").write_text("secret")
+    box(f"python3 -m venv --without-pip {folder}/.venv", backend="local")
+    assert box("python -c 'import sys; print(sys.prefix)'", in_place=folder).text == f"{folder}/.venv\n"
+    box(f"ln -sf {other}/python .venv/bin/python", in_place=folder)
+    assert "No such file" in box("cat .venv/bin/python", run="next", in_place=folder).text

@@ -22,11 +22,11 @@ from headrace.testing import call
 def test_no_key_reaches_a_command_and_the_toolchain_does(headrace_stack, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "sk-canary")
     monkeypatch.setenv("PATH", f"{sys.prefix}/bin:/usr/bin:/bin")
-    command = "(env; cat /proc/*/environ) 2>&1 | grep -ac 'sk-c[a]nary'; python -c 'import pytest; print(1)'"
+    command = "(env; cat /proc/*/environ) 2>&1 | grep -ac 'sk-c[a]nary'; python -c 'import sys; print(sys.prefix)'"
     stack = headrace_stack([call("bash", command=command), call("bash", command=1), "done"])
     stack.client.run("Look.")
     found, invalid = stack.model.requests[-1].texts("tool")
-    assert found == "0\n1\n"
+    assert found == f"0\n{sys.prefix}\n"
     assert "arguments are not valid" in invalid
 
 

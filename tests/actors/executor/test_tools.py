@@ -1,3 +1,9 @@
+import io
+import tarfile
+
+import pytest
+
+from headrace.actors.executor.folders import Folders
 from headrace.testing import call
 
 
@@ -18,3 +24,18 @@ def test_the_model_works_on_a_seeded_workspace_with_every_tool(headrace_stack, m
     assert result.state == "completed", result.error
     assert results(stack)[2:] == ["two\n", "notes.txt\nsrc/\nsrc/a.txt", "seeded\ntwo\n[Exit status 3.]"]
     assert (stack.workspace(result.run_id) / "notes.txt").stat().st_mtime > 1e9
+
+
+@pytest.mark.parametrize("name", ["../../escaped", "link/escaped"])
+def test_a_seed_that_leads_outside_leaves_nothing_behind(tmp_path, name):
+    link, seed = tarfile.TarInfo("link"), io.BytesIO()
+    link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+    with tarfile.open(fileobj=seed, mode="w") as archive:
+        archive.addfile(link)
+        archive.addfile(tarfile.TarInfo(name))
+    folders = Folders(tmp_path)
+    folders.open()
+    with pytest.raises(tarfile.ExtractError, match="out of the workspace"):
+        folders.make_workspace("run", seed.getvalue())
+    assert not (tmp_path / "escaped").exists()
+    assert not list((tmp_path / "workspaces").iterdir())
