@@ -1,9 +1,15 @@
 import io
 import tarfile
+from pathlib import Path
 
 import pytest
 
+from headrace.actors.calls import Job
 from headrace.actors.executor.folders import Folders
+from headrace.actors.executor.tools import Tools
+from headrace.actors.site import Options, Site
+from headrace.messages.entries import CallTool
+from headrace.messages.revision import Workspace
 from headrace.testing import call
 
 
@@ -39,3 +45,12 @@ def test_a_seed_that_leads_outside_leaves_nothing_behind(tmp_path, name):
         folders.make_workspace("run", seed.getvalue())
     assert not (tmp_path / "escaped").exists()
     assert not list((tmp_path / "workspaces").iterdir())
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("own", [None, Path("/projects/mine")])
+async def test_an_order_for_another_folder_is_refused_before_anything_is_touched(own):
+    tools = Tools(Site(None, None, None, Options(workspace=own)), None, None, None, "home")
+    order = CallTool("1", 0, 0, tool="list_files", arguments={}, workspace=Workspace(in_place="/projects/other"))
+    outcome = await tools.perform(Job("run", order, None))
+    assert outcome.reason == "workspace_refused" and "/projects/other" in outcome.error
