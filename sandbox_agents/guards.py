@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +33,14 @@ class Guards:
     def needs_mounts(self) -> bool:
         return bool(self.masked or self.frozen)
 
+    def show_tracked(self, confine: Callable[[], None]) -> None:
+        """A masked file that Git tracks reads as Git has it. Were it empty, the next commit would empty it.
+
+        Git is confined for this, because a command may have pointed it at another repository's objects.
+        """
+        for path in map(Path, self.masked):
+            self.masked[str(path)] = _git(path.parent, "cat-file", "blob", f":./{path.name}", confine=confine)
+
     def replaced(self) -> str | None:
         """A guard is a mount, which falls off when its file is replaced from outside."""
         return next((path for path, inode in self.inodes.items() if _inode(path) != inode), None)
@@ -55,10 +63,10 @@ def survey(workspace: str) -> Guards:
     def keep(path: Path, how: set[str]) -> None:
         """Whatever leads to the path is pinned too, or another could be put in its place."""
         real = Path(os.path.realpath(path))
-        while not os.path.lexists(real.parent):
-            real = real.parent
         if str(real) not in roots and within(str(real), roots):
-            (how if os.path.lexists(real) else guards.absent).add(str(real))
+            while not _exists(real.parent):
+                real = real.parent
+            (how if _exists(real) else guards.absent).add(str(real))
         links = list(map(Path, links_on_the_way(str(path))))
         steps = {str(step) for end in (real, *links) for step in end.parents} | set(map(str, links))
         guards.pinned |= {step for step in steps if within(step, roots) and step not in roots}
@@ -66,7 +74,7 @@ def survey(workspace: str) -> Guards:
     for path in _of_interest(workspace):
         if path.name != ".git":
             if within(real := os.path.realpath(path), roots):
-                guards.masked[real] = _committed(path)
+                guards.masked[real] = b""
             continue
         keep(path, guards.pinned if path.is_dir() else guards.frozen)
         for control in _git_controls(path):
@@ -98,18 +106,15 @@ def _holds_secrets(name: str) -> bool:
     return name == ".env" or (name.startswith(".env.") and not name.endswith(_TEMPLATES))
 
 
-def _committed(path: Path) -> bytes:
-    """A file that Git tracks reads as Git has it. Were it empty, the next commit would empty it."""
-    return _git(path.parent, "cat-file", "blob", f":./{path.name}")
-
-
 def _git_controls(dot_git: Path) -> Iterator[Path]:
     tree, own = dot_git.parent, _git_folder(dot_git)
     common = _pointed_to(own / "commondir") or own
     for folder in dict.fromkeys([own, *_git_folders_below(common)]):
         yield from (folder / name for name in _GIT_CONTROLS)
     hook_folders = [common / "hooks"]
-    listing = os.fsdecode(_git(tree, "config", "--list", "--show-origin", "--null")).split("\0")
+    # The file is also read by name, because Git skips a repository whose HEAD a command has damaged.
+    query = ("config", "--list", "--includes", "--show-origin", "--null")
+    listing = os.fsdecode(_git(tree, *query) + _git(tree, *query, "--file", str(common / "config"))).split("\0")
     for origin, setting in zip(listing[::2], listing[1::2], strict=False):
         key, _, value = setting.partition("\n")
         if key == "core.hookspath":
@@ -126,8 +131,8 @@ def _git_folders_below(common: Path) -> Iterator[Path]:
     """A repository's own folder, and those of its worktrees and submodules."""
     yield common
     for kind in ("worktrees", "modules"):
-        for folder, below, files in os.walk(common / kind):
-            if "HEAD" in files:
+        for folder, below, files in os.walk(common / kind, onerror=_raise_if_denied):
+            if "config" in files or "commondir" in files:
                 below.clear()
                 yield from _git_folders_below(Path(folder))
 
@@ -156,15 +161,37 @@ def _pointed_to(pointer: Path) -> Path | None:
     return None
 
 
-def _git(folder: Path, *arguments: str) -> bytes:
+def _git(folder: Path, *arguments: str, confine: Callable[[], None] | None = None) -> bytes:
     """Only for queries. The two settings by which those could start a program are turned off."""
     command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]
     environment = {**os.environ, "GIT_ALLOW_PROTOCOL": "none"}
+    if confine:
+        environment |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
     with suppress(FileNotFoundError):
         return subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECS
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GIT_SECS,
+            preexec_fn=confine,
         ).stdout
     return b""
+
+
+def _exists(path: Path) -> bool:
+    """Raises where it cannot tell: a command may have closed a folder to keep what is in it unguarded."""
+    try:
+        path.lstat()
+    except OSError as error:
+        _raise_if_denied(error)
+        return False
+    return True
+
+
+def _raise_if_denied(error: OSError) -> None:
+    if isinstance(error, PermissionError):
+        raise error
 
 
 def _inode(path: str) -> int | None:
