@@ -4,25 +4,70 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from headrace.agent.definition import Agent
+    from headrace.agent.memory import Memory
+    from headrace.agent.returns import ApprovalRequest, Call, NextStep, Question
+    from headrace.agent.scope import CommandResult, Message, Scope
     from headrace.agent.tools import tool
     from headrace.client import BlockingClient, Client
     from headrace.errors import HeadraceError
+    from headrace.messages.behaviour import Approval, Budget, Limits, Rule, StopWhen
+    from headrace.messages.config import Pools
+    from headrace.messages.history import Note, Step, ToolCall, ToolResult
+    from headrace.messages.models import Endpoint
+    from headrace.messages.sandbox import SandboxPolicy
     from headrace.messages.wire import Result, Task
 
-__all__ = ["BlockingClient", "Client", "HeadraceError", "Result", "Task", "tool"]
+__all__ = [
+    "Agent",
+    "Approval",
+    "ApprovalRequest",
+    "BlockingClient",
+    "Budget",
+    "Call",
+    "Client",
+    "CommandResult",
+    "Endpoint",
+    "HeadraceError",
+    "Limits",
+    "Memory",
+    "Message",
+    "NextStep",
+    "Note",
+    "Pools",
+    "Question",
+    "Result",
+    "Rule",
+    "SandboxPolicy",
+    "Scope",
+    "Step",
+    "StopWhen",
+    "Task",
+    "ToolCall",
+    "ToolResult",
+    "tool",
+]
 
 # Loaded on first use: the sandbox process and `--help` import this package and need none of them.
 _HOMES = {
-    "BlockingClient": "client",
-    "Client": "client",
-    "HeadraceError": "errors",
-    "Result": "messages.wire",
-    "Task": "messages.wire",
-    "tool": "agent.tools",
+    "agent.definition": ("Agent",),
+    "agent.memory": ("Memory",),
+    "agent.returns": ("ApprovalRequest", "Call", "NextStep", "Question"),
+    "agent.scope": ("CommandResult", "Message", "Scope"),
+    "agent.tools": ("tool",),
+    "client": ("BlockingClient", "Client"),
+    "errors": ("HeadraceError",),
+    "messages.behaviour": ("Approval", "Budget", "Limits", "Rule", "StopWhen"),
+    "messages.config": ("Pools",),
+    "messages.history": ("Note", "Step", "ToolCall", "ToolResult"),
+    "messages.models": ("Endpoint",),
+    "messages.sandbox": ("SandboxPolicy",),
+    "messages.wire": ("Result", "Task"),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'headrace' has no attribute {name!r}")
-    return getattr(import_module(f"headrace.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"headrace.{home}"), name)
+    raise AttributeError(f"module 'headrace' has no attribute {name!r}")

@@ -2,8 +2,10 @@
 
 import re
 import tomllib
+from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -12,20 +14,22 @@ from headrace.messages.config import Config
 
 INSTRUCTIONS = "instructions.md"
 CONFIG = "headrace.toml"
+CODE = "agent.py"
+UNNAMED = "agent"
 MAX_FILE_BYTES = 1 << 20
 
 
 def checked_folder(folder: Path) -> Path:
     if not folder.is_dir():
         raise SetupError(f"There is no folder {folder}. Correct --agent, or make one with `headrace init`.")
-    if not find(folder, INSTRUCTIONS):
+    if not (find(folder, INSTRUCTIONS) or find(folder, CODE) or read_toml(folder).keys() & {"pipeline", "parallel"}):
         raise SetupError(f"{folder} is not an agent: it has no {INSTRUCTIONS}. Add that file.")
     return folder.resolve()
 
 
-def agent_name(folder: Path, config: Config) -> str:
+def agent_name(folder: Path | None, config: Config) -> str:
     """By default the folder's name, as far as a subject can hold it."""
-    return config.name or re.sub(r"[^a-z0-9_]+", "-", folder.name.lower()).strip("-_")[:64] or "agent"
+    return config.name or re.sub(r"[^a-z0-9_]+", "-", folder.name.lower() if folder else "").strip("-_")[:64] or UNNAMED
 
 
 def find(folder: Path, name: str) -> Path | None:
@@ -54,25 +58,35 @@ def read_text(path: Path) -> str:
         raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def read_config(folder: Path | None) -> Config:
-    path = folder and find(folder, CONFIG)
+def read_toml(folder: Path) -> dict[str, Any]:
+    """The settings as they are written, once they are known to be valid."""
+    path = find(folder, CONFIG)
     if path is None:
-        return Config()
+        return {}
     try:
-        return msgspec.convert(tomllib.loads(read_text(path)), Config)
+        table = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{path} is not valid TOML: {error}.") from None
+    try:
+        as_config(table)
+    except SetupError as error:
+        raise SetupError(f"{path}: {error}") from None
+    return table
+
+
+def as_config(table: dict[str, Any]) -> Config:
+    try:
+        return msgspec.convert(table, Config)
     except msgspec.ValidationError as error:
-        raise SetupError(f"{path}: {str(error).replace('`$.', '`')}.{_spelling(str(error))}") from None
+        unknown = re.search(r"unknown field `(.*?)`", str(error))
+        raise SetupError(f"{str(error).replace('`$.', '`')}.{spelling(unknown[1]) if unknown else ''}") from None
 
 
-def _spelling(problem: str) -> str:
-    unknown = re.search(r"unknown field `(.*?)`", problem)
-    if unknown is None:
-        return ""
+def spelling(unknown: str, also: Iterable[str] = ()) -> str:
+    """Advice about a key that is not known where it stands. `also` are further keys that would be."""
     _, sections = msgspec.json.schema_components([Config])
     keys = {key for section in sections.values() for key in section.get("properties", ())}
-    close = get_close_matches(unknown[1].lower(), sorted(keys), 1)
-    if close == [unknown[1]]:
+    close = get_close_matches(unknown.lower(), sorted(keys.union(also)), 1)
+    if close == [unknown]:
         return " That key belongs in another section."
     return f" Did you mean `{close[0]}`?" if close else " Remove it."

@@ -1,118 +1,172 @@
-"""From an agent's folder to its revision."""
+"""From an agent's folder, or an `Agent`, to its revision."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import msgspec
+from msgspec import structs
 
 from headrace import ids
-from headrace.agent import builtin, files, seed
-from headrace.agent.code import load_tools
-from headrace.agent.tools import Tool
-from headrace.errors import UsageError
+from headrace.agent import builtin, checks, files, settings
+from headrace.agent.code import Package, code_hash
+from headrace.agent.code_execution import RUN_PYTHON
+from headrace.agent.definition import CALLBACKS, Agent
+from headrace.agent.loaded import LoadedAgent as LoadedAgent
+from headrace.agent.memory import REMEMBER
+from headrace.agent.settings import with_backend as with_backend
+from headrace.agent.source import Source, read_folder
+from headrace.agent.tools import Tool, describe
+from headrace.errors import SetupError, UsageError
 from headrace.messages.base import FORMAT
 from headrace.messages.config import Config, Endpoint
-from headrace.messages.revision import Revision
-from headrace.store.deployment import Deployment
-from headrace.subjects import bucket_space
+from headrace.messages.revision import Revision, ToolSpec
+
+MAX_DEPTH = 8
+"""Of agents within agents."""
+_MAX_NAME_CHARS = 64
 
 
 @dataclass(frozen=True, slots=True)
-class LoadedAgent:
-    """A revision, with the parts that stay on this host until they are needed."""
+class _Place:
+    """What an agent gets from the command line and from the agents above it."""
 
-    revision: Revision
-    tools: dict[str, Tool]
-    seed: bytes | None
-    children: "tuple[LoadedAgent, ...]" = ()
-
-    def tree(self) -> "Iterator[LoadedAgent]":
-        """Children come before their parent."""
-        for child in self.children:
-            yield from child.tree()
-        yield self
-
-    async def store(self, deployment: Deployment, executor_pool: str | None = None) -> None:
-        """Let actors find the revision. No task gets it for that."""
-        space = bucket_space("executor", executor_pool or self.revision.config.pools.executor)
-        for agent in self.tree():
-            if agent.seed:
-                await deployment.blobs.put(space, agent.seed)
-            await deployment.index.put_revision(agent.revision)
-
-    async def publish(self, deployment: Deployment, *, replace: bool = True) -> None:
-        """Make this the revision that new turns get. Without `replace`, only if the agent has none."""
-        await self.store(deployment)
-        await deployment.index.set_current(self.revision, replace)
+    model: str | Endpoint | None
+    sandbox: str | None
+    path: tuple[str, ...] = ()
+    parent: Config | None = None
+    runtime_context: Any = None
 
 
 def load_agent(
-    folder: Path | str | None = None, *, model: str | Endpoint | None = None, sandbox: str | None = None
+    agent: Agent | Path | str | None = None, *, model: str | Endpoint | None = None, sandbox: str | None = None
 ) -> LoadedAgent:
-    """Read a folder and import its tools. With no folder, this is the built-in general agent."""
-    folder = None if folder is None else files.checked_folder(Path(folder))
-    return _load(folder, model, sandbox, None)
+    """Read a folder and import its code, or take an `Agent`. With neither, this is the built-in general agent.
+
+    `model` and `sandbox` override those of every agent in the tree.
+    """
+    if agent is None:
+        agent = Agent(name=builtin.GENERAL_NAME, instructions=builtin.GENERAL_INSTRUCTIONS)
+    settings.with_backend(Config(), sandbox)
+    return _load(Source(agent) if isinstance(agent, Agent) else read_folder(Path(agent)), _Place(model, sandbox))[1]
 
 
-def _load(
-    folder: Path | None, model: str | Endpoint | None, sandbox: str | None, parent: tuple[str, Config] | None
-) -> LoadedAgent:
-    config = files.read_config(folder)
-    if parent:
-        config = msgspec.structs.replace(
+def read_config(folder: Path | None) -> Config:
+    """A folder's own settings. This imports `agent.py`, which may hold some, and no tools."""
+    if folder is None:
+        return Config()
+    folder = files.checked_folder(folder)
+    source = Source(Package(folder).agent(), folder, files.read_toml(folder))
+    with _about(source):
+        return settings.combine(source.toml, source.agent).config
+
+
+def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
+    """The agent, and the name by which its parent knows it."""
+    agent = source.agent
+    with _about(source):
+        given = settings.combine(source.toml, agent)
+        if len(place.path) == MAX_DEPTH:
+            raise SetupError(f"Agents are nested deeper than the limit of {MAX_DEPTH}. Is one its own child?")
+        if place.parent and "pools" in given.named:
+            raise SetupError("A child agent works in the `pools` of its parent. Remove its own.")
+        if not isinstance(agent.instructions, str | None):
+            raise SetupError("`instructions` must be text. For a function, use `system_prompt`.")
+        tools = _tools([*source.tools, *settings.listed(agent, "tools")])
+        inline = _inline_children(agent)
+
+    authored = settings.inherited(given, place.parent) if place.parent else given.config
+    config = settings.with_backend(settings.with_model(authored, place.model), place.sandbox)
+    path = (*place.path, files.agent_name(source.folder, config))
+    context = place.runtime_context if agent.runtime_context is None else agent.runtime_context
+    below = replace(place, path=path, parent=authored, runtime_context=context)
+    sources = [*map(read_folder, source.children), *(Source(child, listing=source.listing) for child in inline)]
+    children = [_load(child, below) for child in sources]
+
+    with _about(source):
+        revision = Revision(
+            FORMAT,
+            _full_name(path),
+            (source.instructions or agent.instructions or "").strip(),
             config,
-            model=config.model or parent[1].model,
-            models=parent[1].models | config.models,
-            sandbox=parent[1].sandbox if config.sandbox == Config().sandbox else config.sandbox,
+            _specs(source, config, tools, children),
+            seed=ids.digest(source.seed) if source.seed else None,
+            skill_files=ids.digest(source.skills.archive) if source.skills.archive else None,
+            skills=source.skills.skills,
+            children={name: child.revision for name, child in children},
+            child_ids={name: child.revision.id for name, child in children},
         )
-    config = with_backend(config, sandbox)
-    if isinstance(model, Endpoint):
-        config = msgspec.structs.replace(config, model=model.model, models=config.models | {model.model: model})
-    elif model:
-        config = msgspec.structs.replace(config, model=model)
-
-    name, instructions = builtin.GENERAL_NAME, builtin.GENERAL_INSTRUCTIONS
-    code = archive = None
-    tools: dict[str, Tool] = {}
-    children: dict[str, LoadedAgent] = {}
-    if folder:
-        name = files.agent_name(folder, config)
-        name = f"{parent[0]}--{name}" if parent else name
-        if found := files.find_folder(folder, "agents"):
-            for path in sorted(filter(Path.is_dir, found.iterdir())):
-                children[path.name] = _load(files.checked_folder(path), model, sandbox, (name, config))
-        instructions = files.read_text(files.find(folder, files.INSTRUCTIONS) or folder).strip()
-        if found := files.find_folder(folder, "tools"):
-            code, tools = load_tools(name, found)
-        if found := files.find_folder(folder, "context"):
-            archive = seed.pack(found.resolve())
-    specs = [*builtin.sandbox_tool_specs(), *(builtin.human_tool_specs() if config.human_input else ())]
-    specs += [tool.spec for tool in tools.values()]
-    specs += [
-        builtin.child_spec(key, child.revision.config.description)
-        for key, child in children.items()
-        if key not in config.pipeline + config.parallel
-    ]
-    revision = Revision(
-        FORMAT,
-        name,
-        instructions,
-        config,
-        tuple(specs),
-        code,
-        ids.digest(archive) if archive else None,
-        children={key: child.revision for key, child in children.items()},
-        child_ids={key: child.revision.id for key, child in children.items()},
-    )
-    return LoadedAgent(revision, tools, archive, tuple(children.values()))
+        loaded = LoadedAgent(
+            revision=revision,
+            definition=agent,
+            tools=tools,
+            stops=given.stops,
+            runtime_context=context,
+            seed=source.seed,
+            skill_files=source.skills.archive,
+            children=tuple(child for _, child in children),
+        )
+        found = {"tools": tools, "skills": source.skills.skills}
+        named = (given.named - found.keys()).union(option for option, value in found.items() if value)
+        for problem in checks.problems(loaded, named, authored if isinstance(place.model, Endpoint) else config):
+            raise SetupError(problem)
+    return path[-1], _with_code(loaded, source)
 
 
-def with_backend(config: Config, backend: str | None) -> Config:
-    if backend is None:
-        return config
+@contextmanager
+def _about(source: Source) -> Iterator[None]:
     try:
-        policy = msgspec.convert(msgspec.to_builtins(config.sandbox) | {"backend": backend}, type(config.sandbox))
-    except msgspec.ValidationError:
-        raise UsageError(f"There is no sandbox {backend!r}. Use `default`, or `local` for no confinement.") from None
-    return msgspec.structs.replace(config, sandbox=policy)
+        yield
+    except (SetupError, UsageError) as error:
+        raise SetupError(f"{source.folder or f'The agent {source.agent.name or files.UNNAMED}'}: {error}") from None
+
+
+def _full_name(path: tuple[str, ...]) -> str:
+    """Two agents can each have a child of one name, and those must not share a daily cost cap."""
+    name = "--".join(path)
+    return name if len(name) <= _MAX_NAME_CHARS else f"{name[: _MAX_NAME_CHARS - 9]}-{ids.key(name)[:8]}"
+
+
+def _inline_children(agent: Agent) -> list[Agent]:
+    stages = [each for option in settings.WORKFLOWS for each in settings.listed(agent, option)]
+    children = [*settings.listed(agent, "agents"), *(each for each in stages if isinstance(each, Agent))]
+    return list({(settings.child_name(child), id(child)): child for child in children}.values())
+
+
+def _tools(functions: list[Callable[..., Any]]) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    for tool in map(describe, functions):
+        if tools.setdefault(tool.spec.name, tool).function != tool.function:
+            raise SetupError(f"There is already a tool called {tool.spec.name}. Rename one of them.")
+    return tools
+
+
+def _specs(
+    source: Source, config: Config, tools: dict[str, Tool], children: list[tuple[str, LoadedAgent]]
+) -> tuple[ToolSpec, ...]:
+    specs = builtin.sandbox_tool_specs()
+    specs += builtin.human_tool_specs() if config.human_input else ()
+    specs += builtin.skill_tool_specs() if source.skills.skills else ()
+    specs += [REMEMBER] if config.memory != "off" else ()
+    specs += [RUN_PYTHON] if config.code_execution == "sandbox" else ()
+    specs += [tool.spec for tool in tools.values()]
+    specs += [builtin.child_spec(name, child.revision.config.description) for name, child in children]
+    names = [spec.name for spec in specs]
+    for name in names:
+        if names.count(name) > 1 or (name == RUN_PYTHON.name and config.code_execution != "sandbox"):
+            raise SetupError(f"There is already a tool called {name}. Rename your tool or child agent.")
+    return tuple(spec for spec in specs if spec.name not in config.pipeline + config.parallel)
+
+
+def _with_code(agent: LoadedAgent, source: Source) -> LoadedAgent:
+    """Say in the revision what the host has to do, if anything, and with which code."""
+    revision, memory = agent.revision, agent.revision.config.memory
+    parts: list[tuple[str, object]] = [(name, each) for name in CALLBACKS for each in agent.callbacks(name)]
+    parts += [("stop", function) for function in agent.stops.values()]
+    parts += [("recall", agent.definition.memory)] if memory != "off" else ()
+    callbacks = tuple(dict.fromkeys(name for name, _ in parts))
+    parts += [(f"tool {name}", tool.function) for name, tool in agent.tools.items()]
+    parts += [(f"approval {name}", tool.predicate) for name, tool in agent.tools.items() if tool.predicate]
+    code = code_hash([revision.name, memory, *source.listing], parts) if parts else None
+    return replace(agent, revision=structs.replace(revision, code=code, callbacks=callbacks))

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from anyio.from_thread import start_blocking_portal
 
 from headrace.actors import KINDS, Options, serve
+from headrace.agent.definition import Agent
 from headrace.agent.folder import load_agent
 from headrace.bus.embedded import EmbeddedServer
 from headrace.client import BlockingClient, Client
@@ -29,7 +30,7 @@ class Stack:
 
 @contextmanager
 def start_stack(
-    script: Script = (), agent: Path | str | None = None, *, kinds: Iterable[str] = KINDS
+    script: Script = (), agent: Agent | Path | str | None = None, *, kinds: Iterable[str] = KINDS
 ) -> Iterator[Stack]:
     """Publish the agent, with the scripted model in place of its own, and host its actors."""
     with ExitStack() as stack:

@@ -1,0 +1,130 @@
+"""The combinations of options that cannot work, or in which one would do nothing."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import Any
+
+from headrace.agent.definition import CALLBACKS
+from headrace.agent.loaded import LoadedAgent
+from headrace.agent.settings import WORKFLOWS
+from headrace.messages.behaviour import Rule, StopWhen
+from headrace.messages.config import Config
+from headrace.messages.output import schema_problem
+
+_FOR_A_MODEL = ("temperature", "max_tokens", "provider_options", "tool_order")
+_FOR_A_PROMPT = ("system_prompt", "memory", "skills", "tool_choice")
+_FOR_STEPS = (
+    *("tools", "active_tools", "code_execution", "tool_failure", "stop_when"),
+    *("loop", "prepare_step", "on_step_end", "on_complete", "repair"),
+)
+_UNUSED = {
+    "loop": ("model", "fallback_models", *_FOR_A_MODEL, *_FOR_A_PROMPT),
+    "pipeline": (*_FOR_A_MODEL, *_FOR_A_PROMPT, *_FOR_STEPS),
+    "parallel": (*_FOR_A_MODEL, *_FOR_A_PROMPT, *_FOR_STEPS, "output", "output_schema"),
+    "route": (*_FOR_A_PROMPT, *_FOR_STEPS),
+    "choose": _FOR_A_MODEL,
+}
+"""With the option on the left, those on the right would be ignored."""
+_ARGUMENTS = {"on_step_end": ("step",), "on_complete": ("answer",), "repair": ("call", "error")}
+
+
+def problems(agent: LoadedAgent, named: frozenset[str], authored: Config) -> Iterator[str]:
+    """`named` are the options that the author gave, and `authored` the settings before a test's model came in."""
+    config = agent.revision.config
+    tools = [tool.name for tool in agent.revision.tools]
+    yield from _exclusive(agent, named)
+    for option in WORKFLOWS:
+        names = getattr(config, option)
+        for name in names:
+            if name not in agent.revision.children:
+                yield f"`{option}` names {name!r}, which is not among `agents`. Add agents/{name}/, or give an Agent."
+            if option != "pipeline" and names.count(name) > 1:
+                yield f"`{option}` names {name!r} twice. Remove one."
+    if conflict := config.conflict(tools):
+        yield conflict
+    if config.output_schema is not None and (problem := schema_problem(config.output_schema)):
+        yield problem
+    if config.stop_when:
+        yield from _stops(config.stop_when, agent, tools)
+    for rule in config.approval.require:
+        yield from _gate(Rule(rule) if isinstance(rule, str) else rule, agent)
+    if config.code_execution == "anthropic":
+        yield from _not_anthropic(authored, agent)
+    yield from _signatures(agent)
+
+
+def _exclusive(agent: LoadedAgent, named: frozenset[str]) -> Iterator[str]:
+    config, default = agent.revision.config, Config()
+    used = {n for n in named if n not in Config.__struct_fields__ or getattr(config, n) != getattr(default, n)}
+    if len(workflows := [name for name in WORKFLOWS if name in used]) > 1:
+        yield "Both `{}` and `{}` are set. Keep one, and make the other a child agent.".format(*workflows)
+    if "choose" in used and "route" not in used:
+        yield "`choose` needs `route`, which lists the agents to choose from. Add it."
+    for option, unused in _UNUSED.items():
+        for other in unused:
+            if option in used and other in used:
+                yield f"`{option}` cannot be combined with `{other}`, which would have no effect. Remove one of them."
+
+
+def _stops(condition: StopWhen, agent: LoadedAgent, tools: list[str]) -> Iterator[str]:
+    for part in condition.any or condition.all or ():
+        yield from _stops(part, agent, tools)
+    if condition.tool_result and condition.tool_result not in tools:
+        yield (
+            f"`stop_when` has the `tool_result` {condition.tool_result!r}, which is not a tool. "
+            f"The tools are: {', '.join(tools)}."
+        )
+    if condition.custom and condition.custom not in agent.stops:
+        yield f"`stop_when` has `custom` = {condition.custom!r} and no function. Give the function itself, in agent.py."
+
+
+def _gate(rule: Rule, agent: LoadedAgent) -> Iterator[str]:
+    """A parent's rules hold for its children too."""
+    specs = [spec for each in agent.tree() for spec in each.revision.tools]
+    matching = [spec for spec in specs if fnmatchcase(spec.name, rule.tool)]
+    if not matching:
+        names = sorted({spec.name for spec in specs})
+        close = get_close_matches(rule.tool.lower(), names, 1)
+        fix = f"Did you mean {close[0]!r}?" if close else f"The tools are: {', '.join(names)}."
+        yield f"`approval.require` has {rule.tool!r}, which matches none of the `tools`, and so gates nothing. {fix}"
+    elif not any(rule.arguments.keys() <= spec.parameters.get("properties", {}).keys() for spec in matching):
+        yield (
+            f"`approval.require` wants {rule.tool!r} with the `arguments` {', '.join(rule.arguments)}, and so gates "
+            f"nothing: {matching[0].name} takes {', '.join(matching[0].parameters.get('properties', ())) or 'none'}."
+        )
+
+
+def _not_anthropic(config: Config, agent: LoadedAgent) -> Iterator[str]:
+    if agent.definition.loop:
+        yield '`loop` cannot be combined with `code_execution = "anthropic"`. Use "sandbox".'
+    for option, names in (
+        ("model", [config.model] if config.model else []),
+        ("fallback_models", config.fallback_models),
+    ):
+        for name in names:
+            model = config.models[name].model if name in config.models else name
+            if not model.lower().startswith("anthropic/"):
+                yield f'`code_execution = "anthropic"` needs Anthropic, and `{option}` has {model}. Use "sandbox".'
+
+
+def _signatures(agent: LoadedAgent) -> Iterator[str]:
+    functions = [(name, function) for name in CALLBACKS for function in agent.callbacks(name)]
+    for name, function in functions + [("stop_when", function) for function in agent.stops.values()]:
+        arguments = ("scope", *_ARGUMENTS.get(name, ()))
+        if not _takes(function, len(arguments)):
+            yield f"`{name}` must be a function that takes ({', '.join(arguments)})."
+    store = agent.definition.memory
+    if not (isinstance(store, str) or all(callable(getattr(store, name, None)) for name in ("remember", "recall"))):
+        yield '`memory` must be "off", "person", "shared", or an object with `remember` and `recall`.'
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return True

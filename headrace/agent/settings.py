@@ -1,0 +1,117 @@
+"""One `Config` from `headrace.toml`, an `Agent`, a parent agent and the command line."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from headrace.agent import files
+from headrace.agent.definition import Agent
+from headrace.errors import SetupError, UsageError
+from headrace.messages.behaviour import StopWhen
+from headrace.messages.config import Config, Endpoint
+from headrace.messages.schemas import schema_of
+
+WORKFLOWS = ("pipeline", "parallel", "route")
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    config: Config
+    named: frozenset[str]
+    """The options that the author gave, in either place."""
+    stops: dict[str, Callable[..., Any]]
+    """The functions in `stop_when`, by the names that stand for them in `config`."""
+
+
+def combine(toml: dict[str, Any], agent: Agent) -> Settings:
+    stops: dict[str, Callable[..., Any]] = {}
+    given = {name: getattr(agent, name) for name in Config.__struct_fields__ if name in agent.given}
+    if "stop_when" in given:
+        given["stop_when"] = _condition(given["stop_when"], stops)
+    for name in given.keys() & WORKFLOWS:
+        given[name] = [child_name(each) if isinstance(each, Agent) else each for each in listed(agent, name)]
+    if not isinstance(agent.memory, str):
+        del given["memory"]
+        if toml.get("memory") == "off":
+            raise SetupError(f'`memory` is a store in {files.CODE} and "off" in {files.CONFIG}. Remove one of them.')
+        toml = {"memory": "person"} | toml
+    for name in given.keys() & toml.keys():
+        raise SetupError(f"`{name}` is set in both {files.CONFIG} and {files.CODE}. Keep one of them.")
+    if agent.output is not None:
+        if "output_schema" in given | toml:
+            raise SetupError("Both `output` and `output_schema` are set. Keep one of them.")
+        given["output_schema"] = schema_of(agent.output)
+    for name, value in given.items():
+        try:
+            given[name] = msgspec.to_builtins(value, enc_hook=_path_as_text)
+        except (TypeError, RecursionError) as error:
+            raise SetupError(f"`{name}` must be plain data: {error}.") from None
+    return Settings(files.as_config(toml | given), agent.given.union(toml), stops)
+
+
+def listed(agent: Agent, option: str) -> list[Any]:
+    value = getattr(agent, option)
+    if not isinstance(value, list | tuple):
+        raise SetupError(f"`{option}` must be a list. Put it in brackets.")
+    return list(value)
+
+
+def child_name(agent: Agent) -> str:
+    if not isinstance(agent, Agent) or not agent.name:
+        raise SetupError("A child agent must be a `headrace.Agent` with a `name`. Give it one.")
+    return agent.name
+
+
+def inherited(settings: Settings, parent: Config) -> Config:
+    """What a child leaves unsaid about its models, its sandbox and its people is as its parent has it."""
+    names = {"model", "fallback_models", "sandbox", "human_input"} - settings.named
+    if "model" in settings.named:
+        names.discard("fallback_models")
+    config = settings.config
+    return structs.replace(config, models=parent.models | config.models, **{n: getattr(parent, n) for n in names})
+
+
+def with_model(config: Config, model: str | Endpoint | None) -> Config:
+    if isinstance(model, Endpoint):
+        return structs.replace(config, model=model.model, models=config.models | {model.model: model})
+    return structs.replace(config, model=model) if model else config
+
+
+def with_backend(config: Config, backend: str | None) -> Config:
+    if backend is None:
+        return config
+    try:
+        policy = msgspec.convert(msgspec.to_builtins(config.sandbox) | {"backend": backend}, type(config.sandbox))
+    except msgspec.ValidationError:
+        raise UsageError(f"There is no sandbox {backend!r}. Use `default`, or `local` for no confinement.") from None
+    return structs.replace(config, sandbox=policy)
+
+
+def _condition(given: object, stops: dict[str, Callable[..., Any]]) -> object:
+    """As TOML would have it: a list means any of its parts, and a name stands for each function."""
+    if isinstance(given, StopWhen):
+        given = {name: value for name, value in structs.asdict(given).items() if value}
+    if isinstance(given, list | tuple):
+        given = {"any": given}
+    if callable(given):
+        name = f"{getattr(given, '__name__', 'stop')} {len(stops) + 1}"
+        stops[name] = given
+        return {"custom": name}
+    if not isinstance(given, Mapping):
+        return given
+    if len(given) == 1 and callable(given.get("custom")):
+        return _condition(given["custom"], stops)
+    return {
+        key: [_condition(part, stops) for part in value] if isinstance(value, list | tuple) else value
+        for key, value in given.items()
+    }
+
+
+def _path_as_text(value: object) -> str:
+    if isinstance(value, PurePath):
+        return str(value)
+    raise TypeError(f"it holds a {type(value).__name__}")
