@@ -4,25 +4,26 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from headrace.actors.calls import Job, open_worker
-from headrace.actors.model.caller import Caller
+from headrace.actors.model.caller import Caller, Question
 from headrace.actors.site import Site
 from headrace.errors import HeadraceError
-from headrace.messages.entries import Closed, Outcome
+from headrace.messages.entries import CallModel, Closed, Outcome
+from headrace.messages.revision import Revision
 
 _WINDOW = 512
 
 
 @asynccontextmanager
 async def start(site: Site) -> AsyncIterator[None]:
-    caller = Caller()
+    caller = Caller(site.deployment)
 
     async def perform(job: Job) -> Outcome:
         if not (found := await site.runs.at_call(job.run, job.order.call)):
             return Closed(job.order.call)  # The lane has moved on, so this is never stored.
         run, turn = found
-        task = turn.task
+        assert isinstance(job.order, CallModel)
         revision = await site.deployment.index.revision(turn.plan.revision)
-        return await caller.ask(job.run, job.order.call, revision, task, run.history, job.live)
+        return await caller.ask(Question(job.order, run, turn, revision, job.live))
 
     async with aclosing(caller), open_worker(site, "model", perform) as worker:
         await _prepare(site, caller)
@@ -33,13 +34,20 @@ async def start(site: Site) -> AsyncIterator[None]:
 async def _prepare(site: Site, caller: Caller) -> None:
     """Get ready for the agents that are known now. What is wrong with one is reported by its own runs."""
     options, index = site.options, site.deployment.index
+
+    async def prepare(revision: Revision, *, own: bool) -> None:
+        config = revision.config
+        if own or config.pools.model == options.pools.model:
+            for model in (config.model, *config.fallback_models):
+                with suppress(HeadraceError):
+                    await caller.prepare(config, model)
+            for child in revision.children.values():
+                await prepare(child, own=True)  # A child runs in its parent's pools.
+
     if options.agent:
-        with suppress(HeadraceError):
-            await caller.prepare(options.agent.revision.config)
+        await prepare(options.agent.revision, own=True)
     if options.only_run:
         return
     for revision_id in (await index.agents()).values():
         with suppress(HeadraceError):
-            config = (await index.revision(revision_id)).config
-            if config.pools.model == options.pools.model:
-                await caller.prepare(config)
+            await prepare(await index.revision(revision_id), own=False)

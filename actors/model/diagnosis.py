@@ -19,6 +19,7 @@ _OVERFLOW = re.compile(
     r"context[ _]?(length|window|size)|(prompt|input) is too long|input token count.{0,40}exceeds|request_too_large",
     re.I,
 )
+_BAD_MEDIA = re.compile(r"image input is not supported|failed to (load|decode|process) (the )?image", re.I)
 _NO_SUCH_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|no such|not a valid) model(?! (param|arg|input|output))"
     r"|\bmodel:? (\S+ )?(was |is |does )?not (found|exist)|LLM Provider NOT provided",
@@ -51,13 +52,15 @@ def diagnose(target: Target, failure: AttemptError) -> Diagnosis:
         size = f"the {tokens:,} tokens of " if (tokens := target.endpoint.context_tokens) else ""
         fix = "Start a new run, or use a model with a larger context."
         return Diagnosis("context_overflow", f"The conversation does not fit {size}{target} ({quote}).", fix)
+    if _BAD_MEDIA.search(said):
+        return Diagnosis("model_refused", f"{target} refused an attached file ({quote}).", "Send the task without it.")
     if status is None or status >= 500 or status in (408, 409, 425):
         fix = "Check that the server is up at that address." if target.url else "Check the network and the provider."
         return Diagnosis("model_unavailable", f"{target} gave no whole reply ({quote}).", fix)
     if status in (404, 405) or status < 400 or _NO_SUCH_MODEL.search(said):
         url = ", and the URL, which for most servers ends in /v1" if target.url else ""
         return Diagnosis("unknown_model", f"There is no model {target} ({quote}).", f"Check the model's name{url}.")
-    fix = "Check that this model can call tools, or use another."
+    fix = "Check that this model takes the tools, files and settings that it was sent, or use another."
     return Diagnosis("model_refused", f"{target} refused the request ({quote}).", fix)
 
 

@@ -13,8 +13,8 @@ from yarl import URL
 from headrace.actors.model.chunks import decode_chunk
 from headrace.actors.model.errors import AttemptError
 from headrace.actors.model.events import MAX_EVENT_BYTES, EventParser
-from headrace.actors.model.prompt import Prompt
 from headrace.actors.model.reply import Accumulator
+from headrace.actors.model.request import Request
 from headrace.actors.model.retries import CONNECT_SECS, is_dropped
 from headrace.actors.model.target import Target
 from headrace.messages.base import encode
@@ -40,11 +40,11 @@ class Direct:
         for session in self._sessions:
             await session.close()
 
-    async def stream(self, target: Target, prompt: Prompt, reply: Accumulator) -> None:
+    async def stream(self, target: Target, request: Request, reply: Accumulator) -> None:
         server = self._server(target.url)
         asks_usage = server.takes_stream_options
         try:
-            async with await self._post(server, target, _body(target, prompt, asks_usage)) as response:
+            async with await self._post(server, target, _body(target, request, asks_usage)) as response:
                 if response.status != 200:
                     said = (await _read(response, _MAX_ERROR_BYTES)).decode(errors="replace")
                     raise AttemptError(said, response.status, response.headers)
@@ -53,7 +53,7 @@ class Direct:
             if not (asks_usage and error.status in (400, 422) and "stream_options" in error.said):
                 raise
             server.takes_stream_options = False
-            await self.stream(target, prompt, reply)
+            await self.stream(target, request, reply)
         except (aiohttp.ClientError, OSError) as error:
             if reply.finish_reason:
                 return  # Only the counts are lost.
@@ -107,11 +107,12 @@ def _server(base: str) -> _Server:
     return _Server(url, f"http://{proxy}" if proxy and "://" not in proxy else proxy)
 
 
-def _body(target: Target, prompt: Prompt, asks_usage: bool) -> bytes:
+def _body(target: Target, request: Request, asks_usage: bool) -> bytes:
     usage = b',"stream_options":{"include_usage":true}' if asks_usage else b""
-    tools = b',"tools":' if prompt.tools else b""
-    head = b'{"model":%b,"stream":true%b%b%b,"messages":[' % (encode(target.name), usage, tools, prompt.tools)
-    return b"".join((head, prompt.messages, b"]}"))
+    tools = b',"tools":' if request.tools else b""
+    head = b'{"model":%b,"stream":true%b%b%b,"messages":[' % (encode(target.name), usage, tools, request.tools)
+    fields = {**request.options, **request.settings}
+    return b"".join((head, request.messages, b"]," + encode(fields)[1:] if fields else b"]}"))
 
 
 async def _receive(response: aiohttp.ClientResponse, reply: Accumulator) -> None:

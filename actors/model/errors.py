@@ -16,6 +16,10 @@ Reason = Literal[
     "model_unavailable",
     "model_refused",
     "reply_too_large",
+    "invalid_options",
+    "missing_file",
+    "daily_cost_budget",
+    "cost_unknown",
 ]
 
 

@@ -2,19 +2,30 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Sequence
+from dataclasses import dataclass
+
+from blake3 import blake3
 
 from headrace import ids
+from headrace.actors.model import briefing
+from headrace.actors.model.attachments import Fetch, Part, part_of
+from headrace.actors.model.chunks import Opaque
 from headrace.actors.model.target import Target
 from headrace.messages.base import encode
 from headrace.messages.entries import Submitted, ToolCall
 from headrace.messages.history import Note, Step
 from headrace.messages.revision import Revision
 from headrace.run.arguments import parse_arguments
+from headrace.run.state import Item, Run, Turn
 
+# Some servers insist that roles alternate, from the user's to the user's. These fill the gaps.
 EMPTY_REPLY = "(No reply.)"
 NO_ANSWER = "(This turn ended before an answer.)"
-"""Stands for the reply that a failed or cancelled turn never got. Some servers insist that roles alternate."""
+NOT_YET = "(No answer yet.)"
+GO_ON = "(Go on.)"
+
+SIGNED_OVER = "signed_over"
+"""In a reply's `provider_data`: the fingerprint of the prompt that its thinking answered."""
 
 MAX_KEPT_BYTES = 64 << 20
 
@@ -22,62 +33,124 @@ _ONE_MAKER = ("anthropic", "gemini")
 """All the models of these accept each other's signatures. Behind other names there may be any server."""
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
-History = Sequence[Submitted | Note | Step]
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """What a prompt is made from."""
+
+    run: Run
+    turn: Turn
+    revision: Revision
+    tools: tuple[str, ...]
+
+    def state(self) -> tuple[object, ...]:
+        """While this holds, a turn's prompt only grows."""
+        run, turn = self.run, self.turn
+        return turn.plan.revision, run.rewrites, len(turn.joined), tuple(run.skills), dict(turn.notes), self.tools
 
 
 class Prompt:
     """One turn's request for one model, as JSON. Each step encodes only what is new."""
 
-    def __init__(self, revision: Revision, task: Submitted, target: Target, history: History) -> None:
+    def __init__(self, subject: Subject, target: Target, *, earlier_media: bool = True) -> None:
+        run, turn, revision = subject.run, subject.turn, subject.revision
         self.messages = bytearray()
         """The elements of the array, without its brackets."""
-        functions = [{"name": t.name, "description": t.description, "parameters": t.parameters} for t in revision.tools]
-        self.tools = encode([{"type": "function", "function": f} for f in functions]) if functions else b""
-        self._task = task
-        self._target = target
-        self._done = 0
-        self._last: Submitted | Note | Step | None = None
-        self._unanswered = False
+        self.tools = _tools(revision, subject.tools)
+        self.has_earlier_media = False
+        self._earlier_media = earlier_media
+        self._task, self._state, self._target = turn.task, subject.state(), target
+        self._done = self._count = self._words = self._hashed = 0
+        self._last: Item | None = None
+        self._role = "system"
         self._call_ids: set[str] = set()
-        self._signed_from = _unchanged_from(history, task)
-        if revision.instructions.strip():
-            self._add({"role": "system", "content": revision.instructions})
+        self._turn_ends: list[int] = []
+        self._uncounted: list[str] = []
+        self._hasher: blake3 | None = None
+
+        # A retry is a turn of its own over the message of the one before.
+        self._opener = (run.last_task or turn.task).task_id
+        self._own = {self._opener, *(task.task_id for task in turn.joined)}
+        self._preface = briefing.preface(revision, turn, run.skills)
+        stable = briefing.stable_system(revision)
+        self.stable_chars = len(stable)
+        if system := briefing.joined((stable, turn.notes.get("system_prompt", ""))):
+            self._add({"role": "system", "content": system})
+        if self._preface and not any(isinstance(i, Submitted) and i.task_id == self._opener for i in run.history):
+            self._add_user(self._preface)  # A callback has rewritten that message.
 
     @property
     def size_bytes(self) -> int:
         return len(self.messages) + len(self.tools)
 
-    def leads_to(self, task: Submitted, target: Target, history: History) -> bool:
-        same = task is self._task and target.model == self._target.model
+    @property
+    def cache_ends(self) -> list[int]:
+        return [*self._turn_ends[-2:], self._count - 1]
+
+    def leads_to(self, subject: Subject, target: Target) -> bool:
+        history = subject.run.history
+        same = subject.turn.task is self._task and target.model == self._target.model and subject.state() == self._state
         return same and 0 < self._done <= len(history) and history[self._done - 1] is self._last
 
-    def extend(self, history: History) -> None:
+    async def extend(self, history: list[Item], fetch: Fetch) -> None:
         for item in history[self._done :]:
-            if isinstance(item, Submitted):
-                self._add_task(item)
-            elif isinstance(item, Note):
-                self._add({"role": "user", "content": item.text})
-            else:
-                self._add_step(item)
+            match item:
+                case Submitted():
+                    await self._add_task(item, fetch)
+                case Note():
+                    self._add_user(item.text if item.text.strip() else GO_ON)
+                case Step():
+                    self._add_step(item)
             self._done, self._last = self._done + 1, item
+        if self._role not in ("user", "tool"):
+            self._add_user(GO_ON)
 
-    def _add_task(self, task: Submitted) -> None:
-        if self._unanswered:
-            self._add({"role": "assistant", "content": NO_ANSWER})
-        text = task.text
-        if task.task_id == self._task.task_id and task.context is not None:
-            context = task.context if isinstance(task.context, str) else encode(task.context).decode()
-            text = f"<context>\n{context}\n</context>\n\n{text}"
-        self._add({"role": "user", "content": text})
-        self._unanswered = True
+    def words(self) -> int:
+        """In the text that the model is sure to read."""
+        self._words += sum(len(text.split()) for text in self._uncounted)
+        self._uncounted.clear()
+        return self._words
+
+    def fingerprint(self) -> str:
+        """Of all that is in the prompt so far."""
+        self._hasher = self._hasher or blake3(self.tools)
+        self._hasher.update(self.messages[self._hashed :])
+        self._hashed = len(self.messages)
+        return self._hasher.hexdigest(8)
+
+    async def _add_task(self, task: Submitted, fetch: Fetch) -> None:
+        own = task.task_id in self._own
+        parts: list[Part] = [self._preface] if task.task_id == self._opener else []
+        parts.append(briefing.context_of(task) if own else "")
+        parts += [await part_of(file, fetch, required=own, media=own or self._earlier_media) for file in task.files]
+        content: str | list[Opaque] = briefing.joined(part for part in (*parts, task.text) if isinstance(part, str))
+        if media := [part for part in parts if not isinstance(part, str)]:
+            self.has_earlier_media |= not own
+            self._uncounted.append(str(content))
+            content = [*media, {"type": "text", "text": content}]
+        if self._role != "system":
+            self._turn_ends.append(self._count - 1)
+        # The filler depends on the message alone, so that it reads the same in every later turn.
+        may_steer = ((task.options and task.options.on_busy) or task.plan.behaviour.on_busy) == "steer"
+        self._add_user(content, NOT_YET if may_steer or isinstance(self._last, Note) else NO_ANSWER)
+
+    def _add_user(self, content: str | list[Opaque], filler: str = NOT_YET) -> None:
+        # Only Mistral's models take no message straight after a tool's result.
+        strict = filler == NO_ANSWER or "stral" in self._target.model.lower()
+        if self._role == "user" or (self._role == "tool" and strict):
+            self._add({"role": "assistant", "content": filler})
+        self._add({"role": "user", "content": content})
 
     def _add_step(self, step: Step) -> None:
+        if self._role not in ("user", "tool"):
+            self._add_user(GO_ON)
         reply, target = step.reply, self._target
         own = reply.model == target.model or (
             target.provider in _ONE_MAKER and reply.model.startswith(f"{target.provider}/")
         )
-        message: dict[str, object] = dict(reply.provider_data or {}) if own else {}
-        if self._done < self._signed_from:
+        message: Opaque = dict(reply.provider_data or {}) if own else {}
+        # Thinking may be signed over all before it, so it is void once any of that reads otherwise.
+        if (signed_over := message.pop(SIGNED_OVER, None)) is None or signed_over != self.fingerprint():
             message.pop("thinking_blocks", None)
         calls = [self._call(call, f"{step.number}.{n}", own) for n, call in enumerate(reply.tool_calls)]
         blank = None if calls else EMPTY_REPLY
@@ -85,12 +158,13 @@ class Prompt:
         self._add(message | {"tool_calls": calls} if calls else message)
         for call, result in zip(calls, step.results, strict=True):
             self._add({"role": "tool", "tool_call_id": call["id"], "content": result.text})
-        self._unanswered = bool(calls)
 
     def _call(self, call: ToolCall, position: str, own: bool) -> dict[str, object]:
-        call_id = call.provider_id
-        if not own or not call_id or call_id in self._call_ids:
-            call_id = ids.digest(position.encode())[:9]  # Mistral takes nine letters and digits, and nothing else.
+        call_id = call.provider_id if own else ""
+        while not call_id or call_id in self._call_ids:
+            # Mistral takes nine letters and digits, and nothing else.
+            call_id = ids.digest(position.encode())[:9]
+            position += "+"
         self._call_ids.add(call_id)
         valid = call.arguments.strip() and isinstance(parse_arguments(call.arguments), dict)
         function = {
@@ -99,20 +173,20 @@ class Prompt:
         }
         return {**((own and call.provider_data) or {}), "id": call_id, "type": "function", "function": function}
 
-    def _add(self, message: dict[str, object]) -> None:
+    def _add(self, message: Opaque) -> None:
         if self.messages:
             self.messages += b","
         self.messages += encode(message)
+        self._role = message["role"]
+        self._count += 1
+        if isinstance(message["content"], str):
+            self._uncounted.append(message["content"])
 
 
-def _unchanged_from(history: History, current: Submitted) -> int:
-    """Thinking may be signed over all before it, so it is void up to the last turn that now reads otherwise."""
-    start, changed = 0, False
-    for position, item in enumerate(history):
-        if isinstance(item, Submitted):
-            start = position if changed else start
-            changed = item.context is not None or item.plan.revision != current.plan.revision
-    return start
+def _tools(revision: Revision, names: tuple[str, ...]) -> bytes:
+    specs = {tool.name: tool for tool in revision.tools}
+    functions = [{"name": n, "description": specs[n].description, "parameters": specs[n].parameters} for n in names]
+    return encode([{"type": "function", "function": function} for function in functions]) if functions else b""
 
 
 class Prompts:
@@ -122,13 +196,10 @@ class Prompts:
         self._kept: OrderedDict[str, Prompt] = OrderedDict()
         self._size_bytes = 0
 
-    def take(self, run: str, revision: Revision, task: Submitted, target: Target, history: History) -> Prompt:
-        """The prompt for the run's next step, which is the caller's alone until it is kept again."""
-        prompt = self._remove(run)
-        if prompt is None or not prompt.leads_to(task, target, history):
-            prompt = Prompt(revision, task, target, history)
-        prompt.extend(history)
-        return prompt
+    def take(self, subject: Subject, target: Target) -> Prompt:
+        """The prompt to extend for the run's next step, which is the caller's alone until it is kept again."""
+        prompt = self._remove(subject.run.id)
+        return prompt if prompt and prompt.leads_to(subject, target) else Prompt(subject, target)
 
     def keep(self, run: str, prompt: Prompt) -> None:
         self._remove(run)

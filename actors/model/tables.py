@@ -17,6 +17,8 @@ class Listing(msgspec.Struct, frozen=True):
     costs: dict[str, float] = {}
     """US dollars for one token, under litellm's names."""
     needs_responses_api: bool = False
+    context_tokens: int | None = None
+    caches: bool = False
 
 
 def _read(path: str) -> dict[str, msgspec.Raw]:
@@ -43,5 +45,6 @@ def listing(provider: str, name: str) -> Listing:
         # A bare name may be listed at another provider's price.
         if key != name or str(row.get("litellm_provider")).startswith(provider):
             costs = {field: cost for field, cost in row.items() if "cost" in field and isinstance(cost, int | float)}
-            return Listing(costs, row.get("mode") == "responses")
+            tokens = int(size) if isinstance(size := row.get("max_input_tokens"), int | float) else None
+            return Listing(costs, row.get("mode") == "responses", tokens, bool(row.get("supports_prompt_caching")))
     return Listing()

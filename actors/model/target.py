@@ -11,7 +11,6 @@ from yarl import URL
 
 from headrace.actors.model import providers, tables
 from headrace.actors.model.errors import ModelError
-from headrace.errors import SetupError
 from headrace.messages.config import Config
 from headrace.messages.models import Endpoint
 
@@ -35,22 +34,31 @@ class Target:
         """Whether it speaks OpenAI chat completions, and so needs no litellm."""
         if self.provider != "openai" or self.name.startswith("responses/"):
             return False
-        return not _needs_responses_api(self.url, self.name)
+        return not (self.at_openai and _needs_responses_api(self.name))
+
+    @property
+    def at_openai(self) -> bool:
+        return bool(self.url and _is_openai(self.url))
+
+    @property
+    def context_tokens(self) -> int | None:
+        """At another address than its provider's, a name says nothing of the size."""
+        if self.endpoint.context_tokens or (self.url and not self.at_openai):
+            return self.endpoint.context_tokens
+        return tables.listing(self.provider, self.name.removeprefix("responses/")).context_tokens
 
     def __str__(self) -> str:
         return f"{self.model} at {URL(self.url).with_query(None)}" if self.url else self.model
 
 
-def check_model(config: Config) -> str:
-    """The `provider/name` that this host would use. It makes no request."""
-    try:
-        return resolve(config).model
-    except ModelError as error:
-        raise SetupError(str(error)) from None
+def provider_of(config: Config, model: str | None = None) -> str:
+    chosen = model or config.model or _default_model()
+    return (config.models.get(chosen) or Endpoint(chosen)).model.partition("/")[0]
 
 
-def resolve(config: Config) -> Target:
-    chosen = config.model or _default_model()
+def resolve(config: Config, model: str | None = None) -> Target:
+    """`model` stands in for the agent's own."""
+    chosen = model or config.model or _default_model()
     endpoint = config.models.get(chosen) or Endpoint(chosen)
     provider, _, name = endpoint.model.partition("/")
     if not (provider and name):
@@ -124,10 +132,13 @@ def _first_set(variables: Iterable[str]) -> str | None:
 
 
 @lru_cache(256)
-def _needs_responses_api(url: str, name: str) -> bool:
+def _is_openai(url: str) -> bool:
+    return f".{URL(url).host}".endswith(".api.openai.com")
+
+
+@lru_cache(256)
+def _needs_responses_api(name: str) -> bool:
     """OpenAI itself serves some models only there, and from GPT-5.6 on takes tools only there."""
-    if not f".{URL(url).host}".endswith(".api.openai.com"):
-        return False
     version = re.match(r"gpt-(\d)(?:\.(\d+))?(?!\d)", name)
     is_recent = version and (int(version[1]), int(version[2] or 0)) >= (5, 6)
     return bool(is_recent) or tables.listing("openai", name).needs_responses_api

@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import aclosing
+from copy import deepcopy
 from functools import cache
 from importlib import import_module
 from threading import Thread
@@ -19,10 +20,11 @@ from typing import TypeVar
 
 import msgspec
 
+from headrace.actors.model.caching import mark_for_cache
 from headrace.actors.model.chunks import Chunk, decode_chunk
 from headrace.actors.model.errors import AttemptError, ModelError
-from headrace.actors.model.prompt import Prompt
 from headrace.actors.model.reply import BROKEN_OFF, Accumulator
+from headrace.actors.model.request import Request
 from headrace.actors.model.retries import CONNECT_SECS, is_dropped
 from headrace.actors.model.target import Target
 
@@ -70,10 +72,10 @@ async def load() -> None:
     await _aside(work())
 
 
-async def stream(target: Target, prompt: Prompt, reply: Accumulator) -> None:
+async def stream(target: Target, request: Request, reply: Accumulator) -> None:
     chunks: asyncio.Queue[Chunk | None] = asyncio.Queue()
     loop = asyncio.get_running_loop()
-    asking = _aside(_ask(target, prompt, lambda chunk: loop.call_soon_threadsafe(chunks.put_nowait, chunk)))
+    asking = _aside(_ask(target, request, lambda chunk: loop.call_soon_threadsafe(chunks.put_nowait, chunk)))
     asking.add_done_callback(lambda _: chunks.put_nowait(None))
     try:
         while chunk := await chunks.get():
@@ -89,12 +91,12 @@ async def stream(target: Target, prompt: Prompt, reply: Accumulator) -> None:
 
 
 async def _ask(
-    target: Target, prompt: Prompt, send: Callable[[Chunk], object], *, may_reconnect: bool = True
+    target: Target, request: Request, send: Callable[[Chunk], object], *, may_reconnect: bool = True
 ) -> tuple[bool, bool]:
     """Whether the provider itself sent a finish reason, and whether it sent counts."""
     litellm = _import()
     try:
-        async with aclosing(await litellm.acompletion(**_request(target, prompt))) as chunks:
+        async with aclosing(await litellm.acompletion(**_arguments(target, request))) as chunks:
             async for chunk in chunks:
                 may_reconnect = False
                 send(decode_chunk(json.dumps(chunk.model_dump(exclude_none=True), default=str).encode()))
@@ -108,16 +110,21 @@ async def _ask(
     except Exception as error:
         if not (may_reconnect and any(map(is_dropped, _causes(error)))):
             raise _failure(target, error) from None
-    return await _ask(target, prompt, send, may_reconnect=False)
+    return await _ask(target, request, send, may_reconnect=False)
 
 
-def _request(target: Target, prompt: Prompt) -> dict[str, object]:
+def _arguments(target: Target, request: Request) -> dict[str, object]:
     # Anthropic's token has a header of its own, which litellm uses only for one that it finds itself.
     is_token = target.key_env == "ANTHROPIC_AUTH_TOKEN" and not target.endpoint.key_env
+    messages = msgspec.json.decode(b"[" + request.messages + b"]")
+    mark_for_cache(target, request, messages)
     return {
+        **request.settings,
+        # Never as arguments, where litellm would take them for its own. It may change what it is given.
+        **({"extra_body": deepcopy(request.options)} if request.options else {}),
         "model": target.model,
-        "messages": msgspec.json.decode(b"[" + prompt.messages + b"]"),
-        "tools": msgspec.json.decode(prompt.tools) if prompt.tools else None,
+        "messages": messages,
+        "tools": msgspec.json.decode(request.tools) if request.tools else None,
         "stream": True,
         "stream_options": {"include_usage": True},
         "api_base": target.url,

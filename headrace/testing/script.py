@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace.actors.model.prompt import NO_ANSWER
+from headrace.actors.model.prompt import NO_ANSWER, NOT_YET
+from headrace.actors.model.summary import SUMMARISE
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +48,17 @@ class Request:
     @property
     def step(self) -> int:
         """How many replies the model has given in this conversation."""
-        return sum(text != NO_ANSWER for text in self.texts("assistant"))
+        return sum(text not in (NO_ANSWER, NOT_YET) for text in self.texts("assistant"))
+
+    @property
+    def wants_summary(self) -> bool:
+        """Whether it is the request with which a history is compacted."""
+        return self.texts("system") == [SUMMARISE]
 
     def texts(self, role: str) -> list[str]:
-        """The contents of the `system`, `user`, `assistant` or `tool` messages."""
-        return [message.get("content") or "" for message in self.messages if message["role"] == role]
+        """The contents of the `system`, `user`, `assistant` or `tool` messages, without attached media."""
+        contents = [message.get("content") or "" for message in self.messages if message["role"] == role]
+        return [c if isinstance(c, str) else "".join(part.get("text", "") for part in c) for c in contents]
 
 
 Answer = str | Reply | Raw

@@ -7,10 +7,11 @@ import pytest_asyncio
 from msgspec.structs import replace
 
 from headrace.actors.model import retries
-from headrace.actors.model.caller import Caller
+from headrace.actors.model.caller import Caller, Question
 from headrace.agent.folder import load_agent
-from headrace.messages.entries import Submitted
+from headrace.messages.entries import CallModel, Submitted
 from headrace.messages.models import Endpoint
+from headrace.run.state import Run, Turn
 from tests.actors.model.providers import Provider
 
 
@@ -52,22 +53,24 @@ class Asker:
     def restart(self):
         self.shown.clear()
 
-    async def __call__(self, model, steps=(), **endpoint):
+    async def __call__(self, model, steps=(), task=(), **endpoint):
         revision = load_agent(model=Endpoint(model, **{"url": self._url, "max_retries": 2} | endpoint)).revision
-        return await self.of(revision, steps)
+        return await self.of(revision, steps, **dict(task))
 
     async def by_name(self, model):
         revision = load_agent().revision
         return await self.of(replace(revision, config=replace(revision.config, model=model)))
 
-    async def of(self, revision, steps=()):
-        task = Submitted("t1", "Go.", revision.plan(revision.id))
-        return await self._caller.ask("run", "1", revision, task, [task, *steps], self)
+    async def of(self, revision, steps=(), **fields):
+        task = Submitted("t1", "Go.", revision.plan(revision.id), **fields)
+        run, order = Run("run", [task, *steps], last_task=task), CallModel("1", 0, 0)
+        return await self._caller.ask(Question(order, run, Turn(task, task.plan, 0), revision, self))
 
 
 @pytest_asyncio.fixture
 async def ask(provider):
-    async with aclosing(Caller()) as caller:
+    """With no deployment, so for calls that need no stored file and no limit across workers."""
+    async with aclosing(Caller(None)) as caller:
         yield Asker(caller, provider.url)
 
 
