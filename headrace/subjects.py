@@ -68,6 +68,11 @@ def is_private(pool: str) -> bool:
     return pool.startswith(_PRIVATE)
 
 
+def private_owner(pool: str) -> str | None:
+    """The run that a private pool was made for."""
+    return pool.removeprefix(_PRIVATE) if is_private(pool) else None
+
+
 def bucket_space(role: str, pool: str) -> str:
     """Where a role's large bodies go. Executors get their own, so they need not read conversations."""
     if role != "executor":
@@ -102,6 +107,15 @@ class Subjects:
 
     def stop(self, role: str, pool: str) -> str:
         return f"{self.root}.stop.{role}.{pool}"
+
+    def slot(self, key: str, number: int | str) -> str:
+        return f"{self.root}.slot.{key}.{number}"
+
+    def freed(self, key: str) -> str:
+        return f"{self.root}.freed.{key}"
+
+    def meter(self, name: str) -> str:
+        return f"{self.root}.meter.{name}"
 
     def index(self, name: str) -> str:
         return f"{self.root}.index.{name}"
@@ -145,6 +159,14 @@ class Subjects:
     @property
     def memory_stream(self) -> str:
         return self.stream("MEMORIES")
+
+    @property
+    def slot_stream(self) -> str:
+        return self.stream("SLOTS")
+
+    @property
+    def meter_stream(self) -> str:
+        return self.stream("METERS")
 
     def run_stream(self, shard: int) -> str:
         return self.stream(f"RUNS_{shard}")

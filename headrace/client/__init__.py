@@ -3,7 +3,10 @@
 from headrace.client.activity import Event
 from headrace.client.blocking import BlockingClient
 from headrace.client.client import Client
+from headrace.client.results import TypedResult
+from headrace.client.revisions import Release
 from headrace.client.runs import RunSummary, RunView
+from headrace.client.stalls import Stall
 from headrace.client.tasks import Ticket
 
-__all__ = ["BlockingClient", "Client", "Event", "RunSummary", "RunView", "Ticket"]
+__all__ = ["BlockingClient", "Client", "Event", "Release", "RunSummary", "RunView", "Stall", "Ticket", "TypedResult"]

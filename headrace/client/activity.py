@@ -36,8 +36,7 @@ class Event(msgspec.Struct, frozen=True):
 
 async def activity(deployment: Deployment, run: str | None, cursor: str, follow: bool) -> AsyncGenerator[Event]:
     bus, names = deployment.bus, deployment.names
-    shards = [names.shard(run)] if run else range(names.shards)
-    sources = [(names.run_stream(shard), names.entries(shard, run or "*")) for shard in shards]
+    sources = _sources(deployment, run)
     positions = await _positions(deployment, sources, cursor)
     ended: OrderedDict[tuple[str, str], None] = OrderedDict()
 
@@ -94,6 +93,17 @@ async def activity(deployment: Deployment, run: str | None, cursor: str, follow:
             task.cancel()
         await asyncio.gather(*pumps, return_exceptions=True)
         await bus.unsubscribe(subscription)
+
+
+async def present(deployment: Deployment, run: str | None) -> str:
+    """The cursor that `now` stands for at this moment."""
+    return ".".join(map(str, await _positions(deployment, _sources(deployment, run), NOW)))
+
+
+def _sources(deployment: Deployment, run: str | None) -> list[tuple[str, str]]:
+    names = deployment.names
+    shards = [names.shard(run)] if run else range(names.shards)
+    return [(names.run_stream(shard), names.entries(shard, run or "*")) for shard in shards]
 
 
 async def _positions(deployment: Deployment, sources: list[tuple[str, str]], cursor: str) -> list[int]:

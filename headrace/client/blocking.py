@@ -1,7 +1,8 @@
 """The client for programs without an event loop."""
 
+import logging
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import AbstractContextManager, aclosing, contextmanager
 from functools import wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar, Unpack
 
@@ -9,6 +10,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from headrace.client.activity import START, Event
 from headrace.client.client import Client, Where
+from headrace.client.smoothing import Chunking
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,9 +59,22 @@ class BlockingClient:
     retry = _blocking(Client.retry)
     show = _blocking(Client.show)
     runs = _blocking(Client.runs)
+    revisions = _blocking(Client.revisions)
+    rollback = _blocking(Client.rollback)
 
-    def activity(self, run_id: str | None = None, *, cursor: str = START, follow: bool = True) -> Iterator[Event]:
-        events = self._client.activity(run_id, cursor=cursor, follow=follow)
+    def log_activity(self, to: logging.Logger | None = None, run_id: str | None = None) -> AbstractContextManager[None]:
+        return self._portal.wrap_async_context_manager(self._client.log_activity(to, run_id))
+
+    def activity(
+        self,
+        run_id: str | None = None,
+        *,
+        cursor: str = START,
+        follow: bool = True,
+        smooth: Chunking | None = None,
+        pause_secs: float = 0,
+    ) -> Iterator[Event]:
+        events = self._client.activity(run_id, cursor=cursor, follow=follow, smooth=smooth, pause_secs=pause_secs)
 
         async def following() -> Event | None:
             return await anext(events, None)

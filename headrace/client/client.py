@@ -1,6 +1,7 @@
 """The asyncio client."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager, suppress
@@ -9,14 +10,18 @@ from typing import Self, TypedDict, Unpack
 
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
+from typing_extensions import TypeForm
 
 from headrace import ids, subjects
 from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.embedded.home import default_data
 from headrace.bus.jetstream import Stored
 from headrace.bus.reach import reach
-from headrace.client import activity, control, results, runs
-from headrace.client.tasks import TaskFields, Ticket, new_task, publish
+from headrace.client import activity, control, logger, results, runs
+from headrace.client.results import TypedResult
+from headrace.client.revisions import Release, releases, roll_back
+from headrace.client.smoothing import Chunking, smoothed
+from headrace.client.tasks import T, TaskFields, Ticket, new_task, publish, typed_task
 from headrace.messages.entries import CancelRequested
 from headrace.messages.index import Marker
 from headrace.messages.wire import Command, Result, Task
@@ -71,29 +76,39 @@ class Client:
             finally:
                 await deployment.bus.unsubscribe(subscription)
 
-    async def submit(self, text: str, **fields: Unpack[TaskFields]) -> Ticket:
+    async def submit(self, text: str, *, output: TypeForm[T] | None = None, **fields: Unpack[TaskFields]) -> Ticket[T]:
         """Store a task. Submitting the same `task_id` again starts no more work."""
-        return await self._publish(new_task(text, **fields))
+        return await self._publish(typed_task(text, output, fields), output)
 
-    async def wait(self, task: Ticket | str, timeout_secs: float | None = None) -> Result:
+    async def wait(
+        self, task: Ticket[T] | str, timeout_secs: float | None = None, *, output: TypeForm[T] | None = None
+    ) -> TypedResult[T]:
         """The task's result, which may be `waiting`. Raises `TimeoutError`; the run then goes on."""
         ticket = _ticket(task)
         with self._listening(ticket.task_id) as heard:
             async with asyncio.timeout(timeout_secs):
-                return await self.result(ticket) or await self._await(ticket, heard)
+                result = await self._latest(ticket) or await self._await(ticket, heard)
+        return results.with_type(result, output or ticket.output)
 
-    async def run(self, text: str, timeout_secs: float | None = None, **fields: Unpack[TaskFields]) -> Result:
+    async def run(
+        self,
+        text: str,
+        timeout_secs: float | None = None,
+        *,
+        output: TypeForm[T] | None = None,
+        **fields: Unpack[TaskFields],
+    ) -> TypedResult[T]:
         """`submit`, then `wait`."""
-        task = new_task(text, **fields)
+        task = typed_task(text, output, fields)
         with self._listening(task.task_id) as heard:
             async with asyncio.timeout(timeout_secs):
-                return await self._await(await self._publish(task), heard)
+                return results.with_type(await self._await(await self._publish(task), heard), output)
 
-    async def result(self, task: Ticket | str) -> Result | None:
-        """The task's result, if it has one yet."""
+    async def result(self, task: Ticket[T] | str, *, output: TypeForm[T] | None = None) -> TypedResult[T] | None:
+        """The task's result, if it has one yet. A `waiting` one counts only while the run still waits for that."""
         ticket = _ticket(task)
-        marker = await self._marker(ticket)
-        return await results.latest(self.deployment, marker.run, ticket.task_id) if marker else None
+        result = await self._latest(ticket)
+        return results.with_type(result, output or ticket.output) if result else None
 
     async def run_id(self, task: Ticket | str, timeout_secs: float | None = None) -> str:
         """The task's run, once a supervisor has taken the task in."""
@@ -156,14 +171,42 @@ class Client:
         return await self._command(run_id, "retry")
 
     async def activity(
-        self, run_id: str | None = None, *, cursor: str = activity.START, follow: bool = True
+        self,
+        run_id: str | None = None,
+        *,
+        cursor: str = activity.START,
+        follow: bool = True,
+        smooth: Chunking | None = None,
+        pause_secs: float = 0,
     ) -> AsyncGenerator[activity.Event]:
-        """The events of one run or of all, after `cursor`, which may also be `start` or `now`."""
+        """The events of one run or of all, after `cursor`, which may also be `start` or `now`.
+
+        With `smooth`, the model's text comes whole, in such pieces, with `pause_secs` after each.
+        """
         if run_id:
             await checked_run(self.deployment, run_id)
-        async with aclosing(activity.activity(self.deployment, run_id, cursor, follow)) as events:
+        async with (
+            aclosing(activity.activity(self.deployment, run_id, cursor, follow)) as raw,
+            aclosing(smoothed(raw, smooth, pause_secs, cursor) if smooth else raw) as events,
+        ):
             async for event in events:
                 yield event
+
+    @asynccontextmanager
+    async def log_activity(self, to: logging.Logger | None = None, run_id: str | None = None) -> AsyncIterator[None]:
+        """For the length of the block, log what runs do, by default to `headrace.activity`. Nothing is replayed."""
+        if run_id:
+            await checked_run(self.deployment, run_id)
+        async with logger.logging_to(self.deployment, to or logging.getLogger(logger.NAME), run_id):
+            yield
+
+    async def revisions(self, agent: str | None = None) -> list[Release]:
+        """Those that the agent has had as its current one, from the newest back."""
+        return await releases(self.deployment, agent)
+
+    async def rollback(self, agent: str | None = None, to: str | None = None) -> Release:
+        """Give new turns an earlier revision: by default, the one that the current one replaced."""
+        return await roll_back(self.deployment, agent, to)
 
     async def show(self, run_id: str) -> runs.RunView:
         return await runs.view(self.deployment, run_id)
@@ -174,8 +217,12 @@ class Client:
     async def _command(self, run_id: str, command: Command) -> Ticket:
         return await self._publish(new_task("", command, run_id=await checked_run(self.deployment, run_id)))
 
-    async def _publish(self, task: Task) -> Ticket:
-        return Ticket(task.task_id, await publish(self.deployment, task))
+    async def _publish(self, task: Task, output: TypeForm[T] | None = None) -> Ticket[T]:
+        return Ticket(task.task_id, await publish(self.deployment, task), output)
+
+    async def _latest(self, ticket: Ticket) -> Result | None:
+        marker = await self._marker(ticket)
+        return await results.latest(self.deployment, marker.run, ticket.task_id) if marker else None
 
     async def _marker(self, ticket: Ticket) -> Marker | None:
         marker = await self.deployment.index.marker(ticket.task_id)
@@ -188,7 +235,7 @@ class Client:
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     report = await heard.get()
-            if result := await (results.standing(self.deployment, report) if report else self.result(ticket)):
+            if result := await (results.standing(self.deployment, report) if report else self._latest(ticket)):
                 return result
             pause = min(pause * 4, _LAST_LOOK_SECS)
 
@@ -210,5 +257,5 @@ class Client:
             heard.put_nowait(Stored(message.subject, 0, 0, message.data))
 
 
-def _ticket(task: Ticket | str) -> Ticket:
+def _ticket(task: Ticket[T] | str) -> Ticket[T]:
     return Ticket(task) if isinstance(task, str) else task

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from headrace import ids, subjects
 from headrace.client.control import open_requests, parent_of
+from headrace.client.stalls import Lookout, Stall
 from headrace.messages.entries import Entry, Rejected, Submitted, Tell
 from headrace.messages.wire import Request, Result, State, Usage
 from headrace.store.deployment import Deployment
@@ -43,6 +44,8 @@ class RunView(Struct, frozen=True):
     """That of the turn in progress."""
     parent: str | None = None
     children: tuple[str, ...] = ()
+    stalls: tuple[Stall, ...] = ()
+    """The actors that it needs now and that are not up."""
 
 
 async def view(deployment: Deployment, run_id: str) -> RunView:
@@ -59,6 +62,7 @@ async def view(deployment: Deployment, run_id: str) -> RunView:
         revision=run.turn.plan.revision if run.turn else None,
         parent=parent_of(entries),
         children=children_of(entries),
+        stalls=await Lookout(deployment).stalls(run),
     )
 
 
@@ -67,12 +71,12 @@ def children_of(entries: list[Entry]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(tell.run for tell in tells if isinstance(tell.fact, Submitted)))
 
 
-async def latest(deployment: Deployment, limit: int) -> list[RunSummary]:
+async def latest(deployment: Deployment, limit: int | None) -> list[RunSummary]:
     """By their latest task, from the newest back."""
     task_keys: dict[str, str] = {}
     async with aclosing(deployment.index.latest_markers()) as markers:
         async for task_key, marker in markers:
-            if len(task_keys) >= limit:
+            if limit is not None and len(task_keys) >= limit:
                 break
             task_keys.setdefault(marker.run, task_key)
     slots = asyncio.Semaphore(_PARALLEL_READS)

@@ -10,11 +10,12 @@ from typing import Any, Generic, TypedDict, Unpack
 
 import msgspec
 from msgspec import structs
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from headrace import subjects
 from headrace.errors import UsageError
 from headrace.messages.base import encode
+from headrace.messages.schemas import schema_of
 from headrace.messages.wire import Command, File, Task, TaskOptions, checked_task
 from headrace.store.deployment import Deployment
 
@@ -51,7 +52,7 @@ class Ticket(Generic[T]):
     task_id: str
     origin: int = 0
     """Its sequence in the tasks stream, so that an earlier refusal of the same id is not taken for its result."""
-    output: type[T] | None = None
+    output: TypeForm[T] | None = None
     """The type that its result's `output` is given as."""
 
 
@@ -67,6 +68,14 @@ def new_task(text: str, command: Command | None = None, **fields: Unpack[TaskFie
     if "files" in given:
         given["files"] = attached(given["files"])
     return checked_task(Task(text=text, command=command, **given))
+
+
+def typed_task(text: str, output: object, fields: TaskFields) -> Task:
+    if output is None:
+        return new_task(text, **fields)
+    if fields.get("output_schema") is not None:
+        raise UsageError("A task has both `output` and `output_schema`. Give one of them.")
+    return new_task(text, **fields | {"output_schema": schema_of(output)})
 
 
 def attached(given: Sequence[Attachment]) -> tuple[File, ...]:

@@ -87,6 +87,10 @@ class Revision(Data, frozen=True):
     def id(self) -> str:
         return ids.digest(encode(self))[:16]
 
+    def codes(self) -> set[str]:
+        """The code that hosts need for it and for its children."""
+        return {self.code or ""}.union(*(child.codes() for child in self.children.values())) - {""}
+
     def plan(self, revision_id: str, pools: Pools | None = None, in_place: str | None = None) -> Plan:
         """`revision_id` is the id it was stored under, which a later release might not compute again."""
         pools = pools or self.config.pools

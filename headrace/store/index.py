@@ -42,15 +42,29 @@ class Index:
         return catalog.agents if catalog else {}
 
     async def set_current(self, revision: Revision, replace: bool) -> None:
+        await self.point(revision.name, revision.id, replace)
+
+    async def point(self, agent: str, revision_id: str, replace: bool = True) -> None:
+        """Make a stored revision the agent's current one. Without `replace`, only if it has none."""
+
         def change(old: Catalog | None) -> Catalog:
-            agents, this = old.agents if old else {}, {revision.name: revision.id}
+            agents, this = old.agents if old else {}, {agent: revision_id}
             return Catalog(FORMAT, agents | this if replace else this | agents)
 
         await self._update("agents", Catalog, change)
 
-    async def was_current(self, revision: Revision) -> bool:
+    async def history(self, agent: str) -> list[tuple[str, float]]:
+        """Each change of the agent's current revision, with its time, from the first on."""
+        changes: list[tuple[str, float]] = []
         async with aclosing(reader.read(self._bus, self._names.index_stream, self._names.index("agents"))) as past:
-            return revision.id in {_decode(stored, Catalog).agents.get(revision.name) async for stored in past}
+            async for stored in past:
+                current = _decode(stored, Catalog).agents.get(agent)
+                if current and not (changes and changes[-1][0] == current):
+                    changes.append((current, stored.at))
+        return changes
+
+    async def was_current(self, revision: Revision) -> bool:
+        return revision.id in dict(await self.history(revision.name))
 
     async def put_revision(self, revision: Revision) -> None:
         data = encode(revision)
