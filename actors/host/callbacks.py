@@ -49,7 +49,7 @@ async def _decide(visit: Visit, order: CallBack) -> Decided | Replied:
             return _reply(call, await ask(), turn.output_schema)
         case "repair":
             repaired = _optional(Call, await ask(order.tool_call, order.text))
-            return Decided(call, tool_call=repaired and _as_made(repaired))
+            return Decided(call, tool_call=_as_made(repaired) if repaired else None)
         case "needs_approval":
             assert order.tool_call
             return Decided(call, yes=await _needs_approval(visit, scope, order.tool_call))

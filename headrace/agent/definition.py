@@ -1,7 +1,7 @@
 """`headrace.Agent`: the settings of `headrace.toml` as keywords, and what only code can say."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 
@@ -16,7 +16,7 @@ from headrace.messages.history import Step, ToolCall
 
 T = TypeVar("T")
 
-Soon = T | Awaitable[T]
+Soon: TypeAlias = T | Awaitable[T]
 Hook = Callable[[Scope], Soon[T]]
 Stop = StopWhen | dict[str, Any] | Hook[bool]
 
@@ -40,7 +40,7 @@ class _Noting(msgspec.StructMeta):
 
 
 class Agent(Config, frozen=True, kw_only=True, eq=False, metaclass=_Noting):
-    """An agent in code. A section such as `limits` takes its struct or a plain dict. It is checked when it is loaded."""
+    """An agent in code. A section such as `limits` takes its struct or a plain dict."""
 
     instructions: str | None = None
     tools: Sequence[Callable[..., Any]] = ()

@@ -119,7 +119,8 @@ def describe(function: Callable[..., object]) -> Tool:
             inspect.signature(predicate).bind(**described.for_predicate(dict.fromkeys(names), None))
         except (TypeError, ValueError) as error:
             raise SetupError(
-                f"The `approval` of the tool {name} does not fit it: {error}. It may take: {', '.join(('scope', *names))}."
+                f"The `approval` of the tool {name} does not fit it: {error}. "
+                f"It may take: {', '.join(('scope', *names))}."
             ) from None
     return described
 

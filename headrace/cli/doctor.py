@@ -26,7 +26,8 @@ async def doctor(target: Target, model: str | None) -> int:
         return f"{revision.name}, with {', '.join(tool.name for tool in revision.tools)}"
 
     async def chosen_model() -> str:
-        return f"{check_model(load_agent(target.agent, model=model).revision.config)} (not called)"
+        models = dict.fromkeys(map(check_model, load_agent(target.agent, model=model).model_configs()))
+        return f"{', '.join(models)} (not called)" if models else "none is needed"
 
     async def server() -> str:
         async with target.client() as client:

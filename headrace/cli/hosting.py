@@ -1,18 +1,20 @@
 """`up`, `actor` and `publish`."""
 
+import logging
+from contextlib import nullcontext
+
 import msgspec
 
 from headrace import ids
 from headrace.actors import KINDS, Options, serve
 from headrace.actors.hosting import checked_kinds
-from headrace.agent import files
-from headrace.agent.folder import LoadedAgent, load_agent, with_backend
+from headrace.agent.folder import LoadedAgent, load_agent, read_config, with_backend
 from headrace.bus.connection import without_secrets
 from headrace.bus.embedded import EmbeddedServer
 from headrace.cli import output
 from headrace.cli.signals import Signals
 from headrace.cli.target import Target
-from headrace.client import Client
+from headrace.client import Client, logger
 from headrace.errors import UsageError
 from headrace.messages.config import Config, Pools
 from headrace.store.deployment import Deployment
@@ -20,7 +22,13 @@ from headrace.subjects import is_private
 
 
 async def up(
-    target: Target, server: str | EmbeddedServer, without: str, model: str | None, sandbox: str | None, drain: float
+    target: Target,
+    server: str | EmbeddedServer,
+    without: str,
+    model: str | None,
+    sandbox: str | None,
+    drain: float,
+    log: bool,
 ) -> None:
     left_out = checked_kinds(without.replace(",", " ").split())
     kinds = [kind for kind in KINDS if kind not in left_out]
@@ -28,8 +36,9 @@ async def up(
     if "model" in kinds:
         from headrace.actors.model import check_model
 
-        check_model(agent.revision.config)
-    await _host(target, server, kinds, agent, agent.revision.config, drain, publish=True)
+        for config in agent.model_configs():
+            check_model(config)
+    await _host(target, server, kinds, agent, agent.revision.config, drain, publish=True, log=log)
 
 
 async def actor(
@@ -44,7 +53,7 @@ async def actor(
     # Only these need the agent's code, and the others do not import it.
     needs_code = model or (target.agent and {"supervisor", "host"} & set(kinds))
     agent = load_agent(target.agent, model=model, sandbox=sandbox) if needs_code else None
-    config = agent.revision.config if agent else with_backend(files.read_config(target.agent), sandbox)
+    config = agent.revision.config if agent else with_backend(read_config(target.agent), sandbox)
     if pool:
         config = msgspec.structs.replace(config, pools=Pools.all(pool))
     await _host(target, server, kinds, agent, config, drain, publish=bool(model))
@@ -70,6 +79,7 @@ async def _host(
     drain_secs: float,
     *,
     publish: bool,
+    log: bool = False,
 ) -> None:
     options = Options(
         root=target.root, agent=agent, pools=config.pools, data=target.data_folder, sandbox=config.sandbox, drain_secs=0
@@ -77,10 +87,17 @@ async def _host(
     async with Client.at(server, target.root) as client:
         if agent:
             await _offer(client.deployment, agent, publish)
-        async with serve(client.connection, options, kinds) as actors:
+        activity = client.log_activity(_activity_logger()) if log else nullcontext()
+        async with activity, serve(client.connection, options, kinds) as actors:
             signals = Signals(patient=True)
             _announce(target, server, kinds, agent)
             await signals.race(actors, None, drain_secs)
+
+
+def _activity_logger() -> logging.Logger:
+    activity = logging.getLogger(logger.NAME)
+    activity.setLevel(min(activity.getEffectiveLevel(), logging.INFO))
+    return activity
 
 
 async def _offer(deployment: Deployment, agent: LoadedAgent, publish: bool) -> None:

@@ -1,20 +1,23 @@
-"""`submit` and `cancel`."""
+"""`submit`."""
 
+import asyncio
 import sys
 from contextlib import suppress
 from typing import Unpack
 
-from headrace.actors.runs import Runs
-from headrace.actors.supervisor import Supervisor
-from headrace.agent import files
+from headrace import ids
 from headrace.cli import output
+from headrace.cli.settling import Settler
 from headrace.cli.target import Target
 from headrace.cli.transcript import conclude
-from headrace.client.tasks import TaskFields, new_task
+from headrace.cli.waiting import Waiter
+from headrace.client import Client, Ticket
+from headrace.client.tasks import TaskFields, new_task, publish
 from headrace.errors import UsageError
-from headrace.messages.wire import MAX_TEXT_BYTES
+from headrace.messages.wire import MAX_TEXT_BYTES, Task
 
 _INTAKE_SECS = 2
+_POLL_SECS = 0.02
 
 
 def task_text(argument: str) -> str:
@@ -30,19 +33,20 @@ def task_text(argument: str) -> str:
 
 
 async def submit(target: Target, text: str, wait: bool, **fields: Unpack[TaskFields]) -> int:
-    if target.agent and not fields.get("agent"):
-        folder = files.checked_folder(target.agent)
-        fields["agent"] = files.agent_name(folder, files.read_config(folder))
-    text = new_task(task_text(text), **fields).text
+    task = new_task(task_text(text), **fields | {"agent": fields.get("agent") or target.agent_name})
     async with target.client() as client:
-        ticket = await client.submit(text, **fields)
-        run = None
-        with suppress(TimeoutError):
-            run = await client.run_id(ticket, _INTAKE_SECS)
-        if run is None:
-            output.note(f"Task {ticket.task_id} is stored. It starts when actors are up: headrace up{target.flags}")
-        if wait or (run and await client.was_rejected(ticket)):
-            return conclude(await client.wait(ticket), as_json=target.json)
+        return await hand_in(target, client, task, wait)
+
+
+async def hand_in(target: Target, client: Client, task: Task, wait: bool) -> int:
+    ticket = Ticket(task.task_id, await publish(client.deployment, task))
+    run = None
+    with suppress(TimeoutError):
+        run = await client.run_id(ticket, _INTAKE_SECS)
+    if run is None:
+        output.note(f"Task {ticket.task_id} is stored. It starts when actors are up: headrace up{target.flags}")
+    if wait or (run and await _was_refused(client, ticket, run)):
+        return conclude(await Waiter(client, target).wait(ticket), target)
     if target.json:
         output.json({"task_id": ticket.task_id, "run_id": run})
     elif run:
@@ -50,14 +54,17 @@ async def submit(target: Target, text: str, wait: bool, **fields: Unpack[TaskFie
     return 0
 
 
-async def cancel(target: Target, run: str) -> None:
-    async with target.client() as client:
-        task_id = await client.cancel(run)
-        # No supervisor may be up, and any number may do this.
-        await Supervisor(client.deployment, Runs(client.deployment)).settle(run)
-        result = await client.result(task_id) if task_id else None
-    cancelled = result is not None and result.state == "cancelled"
-    if target.json:
-        output.json({"run_id": run, "task_id": task_id, "cancelled": cancelled})
-    else:
-        output.line(f"Cancelled run {run}." if cancelled else f"Run {run} has no turn in progress.")
+async def _was_refused(client: Client, ticket: Ticket, run_id: str) -> bool:
+    """By intake, or by a run that is busy or retired."""
+    if await client.was_rejected(ticket):
+        return True
+    if run_id == ids.new_run_id(ticket.task_id):
+        return False
+    settler = Settler(client.deployment)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_INTAKE_SECS):
+            while ticket.task_id not in (await settler.read(run_id)).task_ids:
+                await asyncio.sleep(_POLL_SECS)
+    await settler.settle(run_id)
+    result = await client.result(ticket)
+    return result is not None and result.reason in ("run_busy", "run_retired")
