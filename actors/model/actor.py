@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
 
 from headrace.actors.calls import Job, open_worker
 from headrace.actors.model.caller import Caller, Question
@@ -20,7 +21,7 @@ async def start(site: Site) -> AsyncIterator[None]:
     async def perform(job: Job) -> Outcome:
         if not (found := await site.runs.at_call(job.run, job.order.call)):
             return Closed(job.order.call)  # The lane has moved on, so this is never stored.
-        run, turn = found
+        run, turn = found[0], replace(found[1])  # A copy, since the turn can be moved to another revision meanwhile.
         assert isinstance(job.order, CallModel)
         revision = await site.deployment.index.revision(turn.plan.revision)
         return await caller.ask(Question(job.order, run, turn, revision, job.live))

@@ -1,22 +1,22 @@
-"""One model call, from a run's history to a whole reply."""
+"""One model call: which model is asked, what it is sent, and what becomes of its reply."""
 
 import asyncio
 import logging
 from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
 from headrace import subjects
-from headrace.actors.model import via_litellm
-from headrace.actors.model.direct import Direct
+from headrace.actors.model import prices, server_tools, via_litellm
 from headrace.actors.model.errors import ModelError, Reason
+from headrace.actors.model.limits import Limits
 from headrace.actors.model.prompt import SIGNED_OVER, Prompt, Prompts, Subject
-from headrace.actors.model.reply import Accumulator
 from headrace.actors.model.request import Request, checked_options, offered_tools, settings_for
-from headrace.actors.model.retries import with_retries
+from headrace.actors.model.sender import Sender, Watcher
 from headrace.actors.model.summary import summary_request
 from headrace.actors.model.target import Target, provider_of, resolve
+from headrace.messages.base import encode
 from headrace.messages.config import Config
 from headrace.messages.entries import CallModel, Failed, Replied
 from headrace.messages.output import parse_output
@@ -26,21 +26,16 @@ from headrace.store.deployment import Deployment
 
 log = logging.getLogger("headrace")
 
+MAX_PAUSES = 10
+"""How often a reply that the provider paused is taken up again."""
+
 _FALLS_BACK: tuple[Reason, ...] = (
     "model_unavailable",
     "rate_limited",
     "quota_exceeded",
     "missing_credentials",
     "invalid_credentials",
-    "unknown_model",
 )
-_SMALL_BYTES = 8192
-"""A prompt of this size is not worth a look at the table."""
-
-
-class Watcher(Protocol):
-    def write(self, text: str) -> None: ...
-    def restart(self) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,15 +46,39 @@ class Question:
     revision: Revision
     live: Watcher
 
+    @property
+    def models(self) -> list[str | None]:
+        config = self.revision.config
+        return list(dict.fromkeys((self.order.model or config.model, *config.fallback_models)))
+
+
+@dataclass(frozen=True, slots=True)
+class _Shown:
+    """A watcher that keeps the text of a paused reply, or with no `live` shows nothing."""
+
+    live: Watcher | None = None
+    before: str = ""
+
+    def write(self, text: str) -> None:
+        if self.live:
+            self.live.write(text)
+
+    def restart(self) -> None:
+        if self.live:
+            self.live.restart()
+            self.live.write(self.before)
+
 
 class Caller:
     def __init__(self, deployment: Deployment) -> None:
-        self._direct = Direct()
+        self._blobs = deployment.blobs
+        self._limits = Limits(deployment.bus, deployment.names)
+        self._sender = Sender(self._limits)
         self._prompts = Prompts()
-        self._deployment = deployment
 
     async def aclose(self) -> None:
-        await self._direct.close()
+        await self._sender.aclose()
+        await self._limits.aclose()
 
     async def prepare(self, config: Config, model: str | None) -> None:
         """Load now what the first call of this model would wait for."""
@@ -67,34 +86,31 @@ class Caller:
             await via_litellm.load()
 
     async def ask(self, question: Question) -> Replied | Failed:
-        try:
-            return await self._ask_in_order(question)
-        except ModelError as error:
-            return Failed(question.order.call, error.reason, str(error))
-
-    async def _ask_in_order(self, question: Question) -> Replied:
-        config = question.revision.config
         errors: list[ModelError] = []
-        for model in dict.fromkeys((question.order.model or config.model, *config.fallback_models)):
+        models = question.models
+        for model in models:
             if errors:
                 log.warning("%s Asking %s instead.", errors[-1], model)
             try:
-                target = resolve(config, model)
-                return await (self._summarise if question.order.summarise else self._step)(question, target)
+                target = resolve(question.revision.config, model)
+                ask = self._summarise if question.order.summarise else self._step
+                return await ask(question, target, model != models[-1])
             except ModelError as error:
-                if error.reason == "context_overflow" or not (errors or error.reason in _FALLS_BACK):
-                    raise
+                if error.reason in ("context_overflow", "daily_cost_budget") or not (
+                    errors or error.reason in _FALLS_BACK
+                ):
+                    return Failed(question.order.call, error.reason, str(error))
                 errors.append(error)
-        raise ModelError(errors[0].reason, " A fallback failed too: ".join(map(str, errors)))
+        return Failed(question.order.call, errors[0].reason, " A fallback failed too: ".join(map(str, errors)))
 
-    async def _summarise(self, question: Question, target: Target) -> Replied:
+    async def _summarise(self, question: Question, target: Target, has_fallback: bool) -> Replied:
         order, overflowed = question.order, question.turn.task.command != "compact"
         items = question.run.history[: order.summarise]
         request = summary_request(items, target.context_tokens, order.attempt, overflowed=overflowed)
-        replied = await self._send(question, target, request)
+        replied = await self._send(question, target, request, _Shown(), has_fallback)
         return replace(replied, text="" if replied.finish == "filtered" else replied.text, provider_data=None)
 
-    async def _step(self, question: Question, target: Target) -> Replied:
+    async def _step(self, question: Question, target: Target, has_fallback: bool) -> Replied:
         run, turn, config = question.run, question.turn, question.revision.config
         generation = turn.generation.overridden(question.order.generation)
         subject = Subject(run, turn, question.revision, offered_tools(turn.plan, generation))
@@ -102,50 +118,67 @@ class Caller:
         if options and target.provider != provider_of(config, question.order.model):
             options = {}  # They mean nothing to a fallback at another provider, which would refuse them.
 
-        async def send(prompt: Prompt) -> Replied:
-            await prompt.extend(run.history, self._fetch)
-            _check_fit(prompt, target)
-            request = Request(prompt.messages, prompt.tools, settings, options, prompt.stable_chars, prompt.cache_ends)
-            return await self._send(question, target, request)
-
         prompt = self._prompts.take(subject, target)
-        try:
-            replied = await send(prompt)
-        except ModelError as error:
-            # Or else one image that the model cannot read would fail every later turn.
-            if not (error.reason == "model_refused" and prompt.has_earlier_media):
-                raise
-            replied = await send(prompt := Prompt(subject, target, earlier_media=False))
+        container = server_tools.container_of(run.history) if prompt.runs_code else None
+        while True:
+            await prompt.extend(run.history, self._fetch)
+            prompt.check_fit(target)
+            fields = {**options, "container": container} if container else options
+            request = Request(prompt.messages, prompt.tools, settings, fields, prompt.stable_chars, prompt.cache_ends)
+            try:
+                replied = await self._whole(question, target, request, has_fallback)
+                break
+            except ModelError as error:
+                # What an earlier turn left behind must not fail every later one.
+                if container and server_tools.may_be_lost_container(error):
+                    container = None
+                elif error.reason == "model_refused" and prompt.has_earlier_media:
+                    prompt = Prompt(subject, target, earlier_media=False)
+                else:
+                    raise
+
         if replied.provider_data and "thinking_blocks" in replied.provider_data:
             replied.provider_data[SIGNED_OVER] = prompt.fingerprint()
         if replied.tool_calls:
             self._prompts.keep(run.id, prompt)
         elif (schema := turn.output_schema) is not None:
-            output, problem = await asyncio.to_thread(parse_output, replied.text, schema)
+            output, problem = await asyncio.to_thread(parse_output, server_tools.answer_of(replied), schema)
             return replace(replied, output=output, output_error=problem)
         return replied
 
+    async def _whole(self, question: Question, target: Target, request: Request, has_fallback: bool) -> Replied:
+        """Anthropic pauses a reply in which its own tools take long, and goes on when it gets that back."""
+        replied = await self._send(question, target, request, question.live, has_fallback)
+        for _ in range(MAX_PAUSES):
+            if not (data := replied.provider_data) or server_tools.PAUSED not in data:
+                break
+            so_far = encode({"role": "assistant", "content": data[server_tools.BLOCKS]})
+            container = {"container": data[server_tools.CONTAINER]} if server_tools.CONTAINER in data else {}
+            again = changed(
+                request, messages=request.messages + b"," + so_far, options={**request.options, **container}
+            )
+            rest = await self._send(question, target, again, _Shown(question.live, replied.text), has_fallback)
+            replied = server_tools.continued(replied, rest)
+        return replied
+
+    async def _send(
+        self, question: Question, target: Target, request: Request, live: Watcher, has_fallback: bool
+    ) -> Replied:
+        call, plan = question.order.call, question.turn.plan
+        if (cap_usd := plan.behaviour.limits.daily_cost_usd) is None:
+            return await self._sender.send(call, target, request, live, has_fallback=has_fallback)
+        if not prices.is_known(target):
+            raise ModelError(
+                "cost_unknown",
+                f"[limits] daily_cost_usd cannot be kept, since the price of {target.model} is unknown. "
+                "Set `input_price` and `output_price` in [models.NAME].",
+            )
+        async with self._limits.within_day(plan.agent, cap_usd):
+            replied = await self._sender.send(call, target, request, live, has_fallback=has_fallback)
+            if (cost_usd := replied.usage.cost_usd) is None:
+                cost_usd = prices.estimate(target, len(request.messages) + len(request.tools), len(encode(replied)))
+            await self._limits.charge(plan.agent, cost_usd)
+        return replied
+
     async def _fetch(self, blob: str) -> bytes:
-        return await self._deployment.blobs.get(subjects.BODIES, blob)
-
-    async def _send(self, question: Question, target: Target, request: Request) -> Replied:
-        async def attempt() -> Replied:
-            question.live.restart()
-            reply = Accumulator(target, (lambda _: None) if question.order.summarise else question.live.write)
-            await (self._direct.stream if target.direct else via_litellm.stream)(target, request, reply)
-            return reply.whole(question.order.call)
-
-        return await with_retries(target, attempt)
-
-
-def _check_fit(prompt: Prompt, target: Target) -> None:
-    """No tokenizer is at hand, so this goes by words, each of which takes at least one token."""
-    if prompt.size_bytes < _SMALL_BYTES and not target.endpoint.context_tokens:
-        return
-    tokens = target.context_tokens
-    if tokens and prompt.size_bytes > 4 * tokens and prompt.words() > 1.1 * tokens:
-        raise ModelError(
-            "context_overflow",
-            f"The conversation has {prompt.words():,} words, and does not fit the {tokens:,} tokens of {target}. "
-            "Start a new run, or use a model with a larger context.",
-        )
+        return await self._blobs.get(subjects.BODIES, blob)

@@ -31,6 +31,10 @@ class Extras(Struct, frozen=True):
 
     thought_signatures: list[str] | None = None
     native_finish_reason: str | None = None
+    server_tool_calls: list[CallFragment] | None = None
+    tool_results: list[Opaque] | None = None
+    container: Opaque | None = None
+    stop_reason: str | int | None = None
 
 
 class Delta(Struct, frozen=True):

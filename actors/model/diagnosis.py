@@ -19,6 +19,8 @@ _OVERFLOW = re.compile(
     r"context[ _]?(length|window|size)|(prompt|input) is too long|input token count.{0,40}exceeds|request_too_large",
     re.I,
 )
+_TOO_LARGE = re.compile(r"request too large for", re.I)
+"""It is over the limit on tokens a minute by itself, so no wait would help."""
 _BAD_MEDIA = re.compile(r"image input is not supported|failed to (load|decode|process) (the )?image", re.I)
 _NO_SUCH_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|no such|not a valid) model(?! (param|arg|input|output))"
@@ -45,10 +47,10 @@ def diagnose(target: Target, failure: AttemptError) -> Diagnosis:
         return _credentials(target, quote)
     if status == 402 or _NO_CREDIT.search(said):
         return Diagnosis("quota_exceeded", f"The account for {target} has no credit ({quote}).", "Add credit to it.")
-    if status == 429:
+    if status == 429 and not _TOO_LARGE.search(said):
         fix = "Send the task again later, or raise the limit with the provider."
         return Diagnosis("rate_limited", f"{target} is over its rate limit ({quote}).", fix)
-    if status == 413 or _OVERFLOW.search(said):
+    if status in (413, 429) or _OVERFLOW.search(said):
         size = f"the {tokens:,} tokens of " if (tokens := target.endpoint.context_tokens) else ""
         fix = "Start a new run, or use a model with a larger context."
         return Diagnosis("context_overflow", f"The conversation does not fit {size}{target} ({quote}).", fix)

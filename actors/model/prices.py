@@ -41,6 +41,15 @@ def usage_of(target: Target, counts: Counts | None) -> Usage:
     return Usage(tokens, output, read, cost)
 
 
+def is_known(target: Target) -> bool:
+    return any(rates.above_tokens == 0 for rates in _tiers(target.endpoint))
+
+
+def estimate(target: Target, sent_bytes: int, received_bytes: int) -> float:
+    """For a reply that came without counts, at a known price. Prose has more bytes to a token than this takes."""
+    return usage_of(target, Counts(sent_bytes // 3 + 1, received_bytes // 3)).cost_usd or 0
+
+
 @lru_cache(256)
 def _tiers(endpoint: Endpoint) -> tuple[_Rates, ...]:
     """The dearest first. An endpoint's own input price replaces all the listed ones for input."""

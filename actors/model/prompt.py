@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from blake3 import blake3
 
 from headrace import ids
-from headrace.actors.model import briefing
+from headrace.actors.model import briefing, server_tools
 from headrace.actors.model.attachments import Fetch, Part, part_of
 from headrace.actors.model.chunks import Opaque
+from headrace.actors.model.errors import ModelError
 from headrace.actors.model.target import Target
 from headrace.messages.base import encode
 from headrace.messages.entries import Submitted, ToolCall
@@ -29,8 +30,11 @@ SIGNED_OVER = "signed_over"
 
 MAX_KEPT_BYTES = 64 << 20
 
+_SMALL_BYTES = 8192
+"""A prompt of this size is not worth a look at the table."""
 _ONE_MAKER = ("anthropic", "gemini")
 """All the models of these accept each other's signatures. Behind other names there may be any server."""
+_OURS = (SIGNED_OVER, server_tools.BLOCKS, server_tools.CONTAINER, server_tools.PAUSED)
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -56,7 +60,8 @@ class Prompt:
         run, turn, revision = subject.run, subject.turn, subject.revision
         self.messages = bytearray()
         """The elements of the array, without its brackets."""
-        self.tools = _tools(revision, subject.tools)
+        self.runs_code = revision.config.code_execution == target.provider == server_tools.PROVIDER
+        self.tools = _tools(revision, subject.tools, [server_tools.TOOL] if self.runs_code else [])
         self.has_earlier_media = False
         self._earlier_media = earlier_media
         self._task, self._state, self._target = turn.task, subject.state(), target
@@ -64,6 +69,7 @@ class Prompt:
         self._last: Item | None = None
         self._role = "system"
         self._call_ids: set[str] = set()
+        self._server_ids: set[str] = set()
         self._turn_ends: list[int] = []
         self._uncounted: list[str] = []
         self._hasher: blake3 | None = None
@@ -93,23 +99,33 @@ class Prompt:
         return same and 0 < self._done <= len(history) and history[self._done - 1] is self._last
 
     async def extend(self, history: list[Item], fetch: Fetch) -> None:
-        for item in history[self._done :]:
+        items = history[self._done :]
+        for item, following in zip(items, (*items[1:], None), strict=False):
             match item:
                 case Submitted():
                     await self._add_task(item, fetch)
                 case Note():
                     self._add_user(item.text if item.text.strip() else GO_ON)
                 case Step():
-                    self._add_step(item)
+                    self._add_step(item, goes_on=not isinstance(following, Submitted | Note))
             self._done, self._last = self._done + 1, item
         if self._role not in ("user", "tool"):
             self._add_user(GO_ON)
 
-    def words(self) -> int:
-        """In the text that the model is sure to read."""
+    def check_fit(self, target: Target) -> None:
+        """No tokenizer is at hand, so this goes by words, each of which takes at least one token."""
+        if self.size_bytes < _SMALL_BYTES and not target.endpoint.context_tokens:
+            return
+        if not (tokens := target.context_tokens) or self.size_bytes <= 4 * tokens:
+            return
         self._words += sum(len(text.split()) for text in self._uncounted)
         self._uncounted.clear()
-        return self._words
+        if self._words > 1.1 * tokens:
+            raise ModelError(
+                "context_overflow",
+                f"The conversation has {self._words:,} words, and does not fit the {tokens:,} tokens of {target}. "
+                "Start a new run, or use a model with a larger context.",
+            )
 
     def fingerprint(self) -> str:
         """Of all that is in the prompt so far."""
@@ -141,23 +157,31 @@ class Prompt:
             self._add({"role": "assistant", "content": filler})
         self._add({"role": "user", "content": content})
 
-    def _add_step(self, step: Step) -> None:
+    def _add_step(self, step: Step, *, goes_on: bool) -> None:
         if self._role not in ("user", "tool"):
             self._add_user(GO_ON)
         reply, target = step.reply, self._target
         own = reply.model == target.model or (
             target.provider in _ONE_MAKER and reply.model.startswith(f"{target.provider}/")
         )
-        message: Opaque = dict(reply.provider_data or {}) if own else {}
-        # Thinking may be signed over all before it, so it is void once any of that reads otherwise.
-        if (signed_over := message.pop(SIGNED_OVER, None)) is None or signed_over != self.fingerprint():
-            message.pop("thinking_blocks", None)
         calls = [self._call(call, f"{step.number}.{n}", own) for n, call in enumerate(reply.tool_calls)]
         blank = None if calls else EMPTY_REPLY
-        message |= {"role": "assistant", "content": reply.text if reply.text.strip() else blank}
+        message: Opaque = {"role": "assistant", "content": reply.text if reply.text.strip() else blank}
+        if own and reply.provider_data:
+            message = self._with_data(message, reply.provider_data, goes_on=goes_on and bool(calls))
         self._add(message | {"tool_calls": calls} if calls else message)
         for call, result in zip(calls, step.results, strict=True):
             self._add({"role": "tool", "tool_call_id": call["id"], "content": result.text})
+
+    def _with_data(self, message: Opaque, data: Opaque, *, goes_on: bool) -> Opaque:
+        # Thinking may be signed over all before it, so it is void once any of that reads otherwise.
+        signed = SIGNED_OVER in data and data[SIGNED_OVER] == self.fingerprint()
+        blocks = data.get(server_tools.BLOCKS, []) if self.runs_code else []
+        content = list(server_tools.replayed(blocks, self._server_ids, signed=signed, goes_on=goes_on))
+        if content:
+            return message | {"content": content}
+        left_out = _OURS if signed and server_tools.BLOCKS not in data else (*_OURS, "thinking_blocks")
+        return {name: value for name, value in data.items() if name not in left_out} | message
 
     def _call(self, call: ToolCall, position: str, own: bool) -> dict[str, object]:
         call_id = call.provider_id if own else ""
@@ -183,10 +207,11 @@ class Prompt:
             self._uncounted.append(message["content"])
 
 
-def _tools(revision: Revision, names: tuple[str, ...]) -> bytes:
+def _tools(revision: Revision, names: tuple[str, ...], hosted: list[Opaque]) -> bytes:
     specs = {tool.name: tool for tool in revision.tools}
     functions = [{"name": n, "description": specs[n].description, "parameters": specs[n].parameters} for n in names]
-    return encode([{"type": "function", "function": function} for function in functions]) if functions else b""
+    tools = [*({"type": "function", "function": function} for function in functions), *hosted]
+    return encode(tools) if tools else b""
 
 
 class Prompts:

@@ -7,7 +7,7 @@ from headrace.messages.base import encode
 class Reasoning:
     def __init__(self) -> None:
         self._text: list[str] = []
-        self._blocks: list[Opaque] = []
+        self.blocks: list[Opaque] = []
         self._details: list[Opaque] = []
         self._items: list[Opaque] = []
         self._signatures: list[str] = []
@@ -19,7 +19,7 @@ class Reasoning:
             self._text.append(delta.reasoning_content)
             size += len(delta.reasoning_content)
         for fragment in delta.thinking_blocks or ():
-            size += _join(self._blocks, fragment, "thinking")
+            size += _join(self.blocks, fragment, "thinking")
         for fragment in delta.reasoning_details or ():
             size += _join(self._details, fragment, "summary" if "summary" in fragment else "text")
         for item in delta.reasoning_items or ():
@@ -36,10 +36,10 @@ class Reasoning:
         """More fields for the assistant's message."""
         found = {
             # A block that was cut off before its signature would be refused.
-            "thinking_blocks": [block for block in self._blocks if block.get("signature") or block.get("data")],
+            "thinking_blocks": [block for block in self.blocks if block.get("signature") or block.get("data")],
             "reasoning_details": self._details,
             "reasoning_items": self._items,
-            "reasoning_content": "" if self._blocks or self._details else "".join(self._text),
+            "reasoning_content": "" if self.blocks or self._details else "".join(self._text),
             "provider_specific_fields": self._signatures and {"thought_signatures": self._signatures},
         }
         return {name: value for name, value in found.items() if value} or None

@@ -9,6 +9,7 @@ from headrace.actors.model.chunks import Chunk, Counts, Delta
 from headrace.actors.model.errors import AttemptError, ModelError
 from headrace.actors.model.prices import usage_of
 from headrace.actors.model.reasoning import Reasoning
+from headrace.actors.model.server_tools import PROVIDER, ServerTools
 from headrace.actors.model.target import Target
 from headrace.actors.model.tool_calls import ToolCalls
 from headrace.messages.base import encode
@@ -45,6 +46,7 @@ class Accumulator:
         self._text: list[str] = []
         self._calls = ToolCalls()
         self._reasoning = Reasoning()
+        self._server_tools = ServerTools() if target.provider == PROVIDER else None
         self._refused = False
         self._size_chars = 0
 
@@ -71,6 +73,9 @@ class Accumulator:
         """A stream that merely ends proves nothing: the provider must have said why it stopped."""
         if not self.finish_reason:
             raise AttemptError("the stream ended before the reply did")
+        data = self._reasoning.fields()
+        if self._server_tools:
+            data = (data or {}) | self._server_tools.fields(self._text, self._reasoning.blocks) or None
         return Replied(
             call,
             self._target.model,
@@ -78,13 +83,15 @@ class Accumulator:
             self._calls.whole(),
             "filtered" if self._refused else _FINISHES.get(self.finish_reason.lower(), "stop"),
             usage_of(self._target, self.counts),
-            self._reasoning.fields(),
+            data,
         )
 
     def _add(self, delta: Delta) -> None:
         text = delta.content or delta.refusal or ""
         self._refused |= bool(delta.refusal)
         self._size_chars += len(text) + self._reasoning.add(delta) + sum(map(self._calls.add, delta.tool_calls or ()))
+        if self._server_tools:
+            self._size_chars += self._server_tools.add(delta, len(self._text), len(self._reasoning.blocks))
         if self._size_chars > MAX_REPLY_CHARS:
             raise ModelError(
                 "reply_too_large",

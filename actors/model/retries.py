@@ -1,22 +1,20 @@
 """Attempts at one model call: how many, how long each may take, and the waits between them."""
 
-import asyncio
 import logging
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from itertools import count
 
 import aiohttp
 
 from headrace.actors.model.diagnosis import diagnose
 from headrace.actors.model.errors import AttemptError, ModelError
 from headrace.actors.model.target import Target
-from headrace.messages.entries import Replied
+from headrace.actors.model.throttle import Throttle
 
 log = logging.getLogger("headrace")
 
@@ -26,37 +24,64 @@ MAX_ATTEMPT_SECS = 3600
 FIRST_BACKOFF_SECS = 0.5
 MAX_BACKOFF_SECS = 30
 MAX_RETRY_AFTER_SECS = 300
+THROTTLED_SECS = 600
+"""How long a model may answer every call with 429, unless its endpoint says otherwise."""
+THROTTLED_SECS_WITH_FALLBACK = 10
+MAX_REFUSALS = 100
+"""Ends a call that meets 429 again and again while others get through."""
+
+_AGAIN = "%s Asking again in %.1f s."
 
 
-async def with_retries(target: Target, attempt: Callable[[], Awaitable[Replied]]) -> Replied:
-    for retries in count():
-        try:
-            async with asyncio.timeout(MAX_ATTEMPT_SECS):
-                return await attempt()
-        except AttemptError as error:
-            failure = error
-        except TimeoutError:
-            failure = AttemptError(f"the reply took more than {MAX_ATTEMPT_SECS} s")
-        await asyncio.sleep(_wait_secs(target, failure, retries))
-    raise AssertionError
+class Retries:
+    """One call's failed attempts. Those that met a 429 are counted apart, and spend none of `max_retries`."""
+
+    def __init__(self, target: Target, throttle: Throttle, since: float, has_fallback: bool) -> None:
+        self._target = target
+        self._throttle = throttle
+        self._since = since
+        usual = THROTTLED_SECS_WITH_FALLBACK if has_fallback else THROTTLED_SECS
+        self._patience_secs = target.endpoint.throttled_secs or usual
+        self._retries = self._refusals = 0
+
+    async def enter(self) -> None:
+        if not await self._throttle.enter(self._since, self._patience_secs):
+            raise self._throttled()
+
+    def wait_secs(self, failure: AttemptError) -> float:
+        """Raises when there is to be no other attempt."""
+        found = diagnose(self._target, failure)
+        asked = retry_after_secs(failure.headers, time.time())
+        if not found.passing:
+            raise ModelError(found.reason, f"{found.cause} {found.fix}")
+        if asked > MAX_RETRY_AFTER_SECS:
+            raise ModelError(found.reason, f"{found.cause} It asks for a wait of {asked:,.0f} s. {found.fix}")
+        if found.reason == "rate_limited":
+            secs = _backoff_secs(self._refusals, asked)
+            self._refusals += 1
+            self._throttle.refused(f"{found.cause} {found.fix}", secs)
+            left = self._throttle.patience_left(self._since, self._patience_secs)
+            if asked >= left or self._refusals >= MAX_REFUSALS:
+                raise self._throttled()
+            log.log(logging.WARNING if self._throttle.users == 1 else logging.DEBUG, _AGAIN, found.cause, secs)
+            return min(secs, left)
+        if self._retries >= self._target.endpoint.max_retries:
+            tried = f" It was asked {self._retries + 1} times." if self._retries else ""
+            raise ModelError(found.reason, f"{found.cause}{tried} {found.fix}")
+        secs = _backoff_secs(self._retries, asked)
+        self._retries += 1
+        log.warning(_AGAIN, found.cause, secs)
+        return secs
+
+    def _throttled(self) -> ModelError:
+        limit = f"A call waits {self._patience_secs:g} s for it (`throttled_secs`), or {MAX_REFUSALS} tries."
+        return ModelError("rate_limited", f"{self._throttle.refusal} {limit}")
 
 
-def _wait_secs(target: Target, failure: AttemptError, retries: int) -> float:
-    """Raises when there is to be no other attempt."""
-    found = diagnose(target, failure)
-    asked = retry_after_secs(failure.headers, time.time())
-    if not found.passing:
-        raise ModelError(found.reason, f"{found.cause} {found.fix}")
-    if asked > MAX_RETRY_AFTER_SECS:
-        raise ModelError(found.reason, f"{found.cause} It asks for a wait of {asked:,.0f} s. {found.fix}")
-    if retries >= target.endpoint.max_retries:
-        tried = f" It was asked {retries + 1} times." if retries else ""
-        raise ModelError(found.reason, f"{found.cause}{tried} {found.fix}")
-    # The jitter keeps calls that failed together from coming back together.
-    backoff = min(FIRST_BACKOFF_SECS * 2.0**retries, MAX_BACKOFF_SECS) * random.uniform(0.5, 1)
-    secs = max(backoff, asked * random.uniform(1, 1.1))
-    log.warning("%s Asking again in %.1f s.", found.cause, secs)
-    return secs
+def _backoff_secs(failures: int, asked: float) -> float:
+    """The jitter keeps calls that failed together from coming back together."""
+    backoff = min(FIRST_BACKOFF_SECS * 2.0**failures, MAX_BACKOFF_SECS) * random.uniform(0.5, 1)
+    return max(backoff, asked * random.uniform(1, 1.1))
 
 
 def is_dropped(error: BaseException) -> bool:

@@ -30,6 +30,11 @@ class Target:
         return self.endpoint.model
 
     @property
+    def account(self) -> tuple[str | None, ...]:
+        """Calls that agree in this share the model's limits."""
+        return self.model, self.url, self.endpoint.key_env
+
+    @property
     def direct(self) -> bool:
         """Whether it speaks OpenAI chat completions, and so needs no litellm."""
         if self.provider != "openai" or self.name.startswith("responses/"):

@@ -25,5 +25,10 @@ class Endpoint(Data, frozen=True, forbid_unknown_fields=True):
     cached_price: Price | None = None
     context_tokens: Annotated[int, Meta(gt=0)] | None = None
     max_retries: Annotated[int, Meta(ge=0, le=100)] = 6
+    max_concurrent: Annotated[int, Meta(gt=0, le=10_000)] | None = None
+    """Requests in progress, across all workers, like `requests_per_minute`."""
+    requests_per_minute: Annotated[float, Meta(ge=0.01, le=1e6)] | None = None
+    throttled_secs: Annotated[float, Meta(gt=0, le=86_400)] | None = None
+    """How long a call waits while the model answers nothing but 429."""
     idle_secs: Annotated[float, Meta(gt=0, le=3600)] = 300
     """How long the server may be silent, before a reply or within one."""

@@ -1,0 +1,41 @@
+"""The ground under the limits that hold across workers: a stream with the latest value of each subject."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from weakref import WeakValueDictionary
+
+from headrace.bus.jetstream import STREAM_NOT_FOUND, Bus, RefusedError
+
+
+class SharedValues:
+    """Made on first use, since most deployments set no such limit."""
+
+    def __init__(self, bus: Bus, stream: str, subjects: str, max_age_secs: float) -> None:
+        self.stream = stream
+        self._bus = bus
+        self._config = {
+            "name": stream,
+            "subjects": [subjects],
+            "storage": "file",
+            "max_msgs_per_subject": 1,
+            "max_age": int(max_age_secs * 1e9),
+        }
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def info(self, subjects: str | None = None) -> dict[str, Any]:
+        """The stream's state, with the subjects in it that match, and the server's time."""
+        try:
+            return await self._bus.api(f"STREAM.INFO.{self.stream}", subjects and {"subjects_filter": subjects})
+        except RefusedError as error:
+            if error.code != STREAM_NOT_FOUND:
+                raise
+            return await self._bus.api(f"STREAM.CREATE.{self.stream}", self._config)
+
+    @asynccontextmanager
+    async def in_line(self, key: str) -> AsyncIterator[None]:
+        """A process asks for one of its calls at a time, in order of arrival, however many wait."""
+        lock = self._locks.setdefault(key, asyncio.Lock())
+        async with lock:
+            yield
