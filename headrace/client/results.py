@@ -1,7 +1,7 @@
 """Results as a caller gets them: never out of date, and with the output in the caller's type."""
 
 import time
-from typing import Generic, cast
+from typing import Any, Generic, cast
 
 import msgspec
 from typing_extensions import TypeForm
@@ -36,7 +36,8 @@ def with_type(result: Result, kind: TypeForm[T] | None) -> TypedResult[T]:
         raise HeadraceError(
             f"The output of task {result.task_id} is not a {kind!r}: {error}. `wait` with its id alone gives the JSON."
         ) from None
-    return TypedResult(**msgspec.structs.asdict(result) | {"output": output})
+    fields: dict[str, Any] = msgspec.structs.asdict(result) | {"output": output}
+    return TypedResult(**fields)
 
 
 def has_expired(result: Result) -> bool:

@@ -79,7 +79,7 @@ def typed_task(text: str, output: object, fields: TaskFields) -> Task:
 
 
 def attached(given: Sequence[Attachment]) -> tuple[File, ...]:
-    if isinstance(given, Attachment):
+    if isinstance(given, File | str | os.PathLike):
         raise UsageError("`files` is a list. Put the one file in brackets.")
     files, total = [], 0
     for item in given:
