@@ -26,7 +26,6 @@ from headrace.client.tasks import new_task, with_files_stored
 from headrace.errors import SetupError, UsageError
 from headrace.messages.config import Pools
 from headrace.messages.entries import Moved
-from headrace.messages.revision import Revision
 from headrace.messages.wire import Result, Task
 
 
@@ -127,10 +126,6 @@ def _new_run(target: Target, request: Request) -> _Work:
 def _check_models(agent: LoadedAgent) -> None:
     for config in agent.model_configs():
         check_model(config)
-
-
-def _codes(revision: Revision) -> set[str | None]:
-    return {revision.code}.union(*map(_codes, revision.children.values()))
 
 
 async def _old_run(client: Client, target: Target, request: Request, task: Task | None = None) -> _Work:
