@@ -15,6 +15,7 @@ from headrace.messages.behaviour import Generation, part
 from headrace.messages.entries import CallBack, Decided, Failed, Replied, ToolCall
 from headrace.messages.output import parse_output
 from headrace.messages.wire import MAX_TEXT_BYTES
+from headrace.run.state import Turn
 
 T = TypeVar("T")
 
@@ -43,7 +44,8 @@ async def _decide(visit: Visit, order: CallBack) -> Decided | Replied:
         case "recall":
             return Decided(call, await visit.with_memory(memory.recall))
         case "prepare_step":
-            return _prepared(visit, scope, _optional(NextStep, await ask()))
+            _, turn = await visit.state()
+            return _prepared(turn, scope, _optional(NextStep, await ask()))
         case "loop":
             _, turn = await visit.state()
             return _reply(call, await ask(), turn.output_schema)
@@ -75,12 +77,11 @@ async def _needs_approval(visit: Visit, scope: Scope, call: ToolCall) -> bool:
     return bool(await visit.call(tool.predicate, **tool.for_predicate(arguments, scope)))
 
 
-def _prepared(visit: Visit, scope: Scope, step: NextStep | None) -> Decided:
+def _prepared(turn: Turn, scope: Scope, step: NextStep | None) -> Decided:
     if step is None:
         return Decided(scope.call_id)
-    revision = visit.host.agent.revision
     generation = _storable(part(Generation, step))
-    if conflict := revision.config.overridden(generation).conflict([tool.name for tool in revision.tools]):
+    if conflict := turn.generation.overridden(generation).conflict(list(turn.plan.routes)):
         raise AuthorError(conflict)
     edits = () if step.history is None else edits_between(scope.history, step.history)
     changes = None if generation == Generation() else generation

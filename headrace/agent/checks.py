@@ -1,6 +1,7 @@
 """The combinations of options that cannot work, or in which one would do nothing."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -9,6 +10,7 @@ from typing import Any
 from headrace.agent.definition import CALLBACKS
 from headrace.agent.loaded import LoadedAgent
 from headrace.agent.settings import WORKFLOWS
+from headrace.messages.base import encode
 from headrace.messages.behaviour import Rule, StopWhen
 from headrace.messages.config import Config
 from headrace.messages.output import schema_problem
@@ -94,6 +96,16 @@ def _gate(rule: Rule, agent: LoadedAgent) -> Iterator[str]:
             f"`approval.require` wants {rule.tool!r} with the `arguments` {', '.join(rule.arguments)}, and so gates "
             f"nothing: {matching[0].name} takes {', '.join(matching[0].parameters.get('properties', ())) or 'none'}."
         )
+    for spec in matching:
+        for name, pattern in rule.arguments.items():
+            default = spec.parameters.get("properties", {}).get(name, {}).get("default")
+            if default is not None and re.search(
+                pattern, default if isinstance(default, str) else encode(default).decode()
+            ):
+                yield (
+                    f"`approval.require` matches the default of `{name}`, so a call of {spec.name} that leaves it out "
+                    "would pass. Remove the default, gate the whole tool, or give the tool an `approval` function."
+                )
 
 
 def _not_anthropic(config: Config, agent: LoadedAgent) -> Iterator[str]:
