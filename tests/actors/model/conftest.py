@@ -1,18 +1,32 @@
 import os
 import warnings
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 
 import pytest
 import pytest_asyncio
 from msgspec.structs import replace
 
+from headrace import Client
+from headrace.actors import Options, serve
 from headrace.actors.model import retries
 from headrace.actors.model.caller import Caller, Question
 from headrace.agent.folder import load_agent
 from headrace.messages.entries import CallModel, Submitted
 from headrace.messages.models import Endpoint
 from headrace.run.state import Run, Turn
+from headrace.store.deployment import Deployment
+from headrace.subjects import Subjects
 from tests.actors.model.providers import Provider
+from tests.support.hosting import NO_SANDBOX
+
+TOOLS = '''
+import headrace
+
+@headrace.tool
+def add(a: int = 0, b: int = 1) -> int:
+    """Add two numbers."""
+    return a + b
+'''
 
 
 @pytest.fixture(autouse=True)
@@ -69,8 +83,8 @@ class Asker:
 
 @pytest_asyncio.fixture
 async def ask(provider):
-    """With no deployment, so for calls that need no stored file and no limit across workers."""
-    async with aclosing(Caller(None)) as caller:
+    """With no server, so for calls that need no stored file and no limit across workers."""
+    async with aclosing(Caller(Deployment(None, Subjects(), None, None, None))) as caller:
         yield Asker(caller, provider.url)
 
 
@@ -78,3 +92,19 @@ async def ask(provider):
 def model(request):
     """The same server, reached by each path."""
     return request.param
+
+
+@pytest_asyncio.fixture
+async def deploy(server, make_agent, provider):
+    """Publishes an agent whose `model = "main"` is at the provider, and hosts it on a real server."""
+
+    @asynccontextmanager
+    async def deploy(model="openai/m", top="", endpoint="", files=(), kinds=NO_SANDBOX):
+        toml = f'model = "main"\n{top}\n[models.main]\nmodel = "{model}"\nurl = "{provider.url}"\n{endpoint}\n'
+        agent = load_agent(make_agent({"headrace.toml": toml, "tools/maths.py": TOOLS, **dict(files)}))
+        async with Client.connect(server.url) as client:
+            await agent.publish(client.deployment)
+            async with serve(client.connection, Options(agent=agent, drain_secs=0), kinds):
+                yield client
+
+    return deploy

@@ -49,9 +49,11 @@ class Provider:
         peer = request.transport.get_extra_info("peername")
         self.seen.append(Seen(request.raw_path, dict(request.headers), await request.json(), time.monotonic(), peer))
         answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
-        if isinstance(answer, Raw):
-            return web.Response(body=answer.body.encode(), status=answer.status, headers=answer.headers)
-        return await answer(request)
+        return self.response(answer) if isinstance(answer, Raw) else await answer(request)
+
+    @staticmethod
+    def response(raw):
+        return web.Response(body=raw.body.encode(), status=raw.status, headers=raw.headers)
 
 
 async def begin(request, raw):
@@ -91,7 +93,7 @@ def openai(*deltas, finish="stop", usage=USAGE):
     return events(*chunks, chunk({}, finish), *counted, end="data: [DONE]\n\n")
 
 
-def anthropic(*blocks, stop="end_turn", usage=()):
+def anthropic(*blocks, stop="end_turn", usage=(), container=None):
     """Each block is text, or a whole content block, where a tool's `input` is text."""
     counts = {"input_tokens": 1000, "output_tokens": 1, **dict(usage)}
     message = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": counts}
@@ -102,7 +104,8 @@ def anthropic(*blocks, stop="end_turn", usage=()):
         stream += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         stream.append({"type": "content_block_stop", "index": index})
     if stop:
-        stream.append({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 100}})
+        delta = {"stop_reason": stop} | ({"container": {"id": container}} if container else {})
+        stream.append({"type": "message_delta", "delta": delta, "usage": {"output_tokens": 100}})
         stream.append({"type": "message_stop"})
     return Raw("".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in stream))
 
@@ -114,7 +117,7 @@ def _anthropic_block(block):
     match block["type"]:
         case "text":
             return block | {"text": ""}, halves("text_delta", "text", block["text"])
-        case "tool_use":
+        case "tool_use" | "server_tool_use":
             return block | {"input": {}}, halves("input_json_delta", "partial_json", block["input"])
         case "thinking":
             signature = {"type": "signature_delta", "signature": block["signature"]}

@@ -11,6 +11,7 @@ import pytest
 import pytest_asyncio
 
 from headrace.actors import Options, serve
+from headrace.actors.model import via_litellm
 from headrace.agent.folder import load_agent
 from headrace.bus.embedded import EmbeddedServer
 from headrace.client import Client
@@ -18,19 +19,12 @@ from headrace.messages.entries import CallTool, Replied
 from headrace.messages.live import Delta
 from headrace.messages.models import Endpoint
 from headrace.run.tools import CUT_OFF
+from tests.actors.model.conftest import TOOLS
 from tests.actors.model.providers import anthropic, begin, fragment, gemini, openai, refusal, tool_use
 
 pytestmark = pytest.mark.asyncio
 
 CLAUDE, GEMINI = "anthropic/claude-sonnet-4-6", "gemini/gemini-3.5-flash"
-TOOLS = '''
-import headrace
-
-@headrace.tool
-def add(a: int = 0, b: int = 1) -> int:
-    """Add two numbers."""
-    return a + b
-'''
 
 
 class Deployed:
@@ -197,3 +191,17 @@ async def test_after_a_wrong_key_the_run_goes_on_with_the_right_one(deployed, pr
     assert "MY_API_KEY" in failed.error and "wrong-key" not in failed.error
     assert provider.seen[1].headers["Authorization"] == "Bearer right-key"
     assert provider.seen[1].body["messages"][1]["content"] == "Add one and one."
+
+
+async def test_a_childs_fallback_is_prepared_at_start(deploy, provider, monkeypatch):
+    loads = []
+
+    async def load():
+        loads.append(True)
+
+    monkeypatch.setattr(via_litellm, "load", load)
+    async with deploy():
+        assert not loads
+    child = f'fallback_models = ["it"]\n[models.it]\nmodel = "hosted_vllm/m"\nurl = "{provider.url}"'
+    async with deploy(files={"agents/kid/instructions.md": "Help.", "agents/kid/headrace.toml": child}):
+        assert loads

@@ -63,7 +63,7 @@ async def test_a_wait_of_hours_fails_at_once(provider, ask, model):
     ("answer", "reason", "requests"),
     [
         (refusal(503, "Overloaded."), "model_unavailable", 3),
-        (refusal(429, "Slow down."), "rate_limited", 3),
+        (refusal(429, "Request too large for m on tokens per min."), "context_overflow", 1),
         (refusal(429, "Out of credit.", code="insufficient_quota"), "quota_exceeded", 1),
         (refusal(404, "model: m"), "unknown_model", 1),
         (refusal(400, "The model `m` does not exist."), "unknown_model", 1),
