@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from headrace.cli import steering
 from headrace.cli.command import Target, command
+from headrace.cli.options import Batch, BatchName, Files, Person, RunId, Sender, Wait
 
 app = typer.Typer(
     help="Run AI agents that survive the death of any process.",
@@ -15,8 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(steering.app)
 
-RunId = Annotated[str, Argument(metavar="RUN")]
 Model = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="In place of the agent's own model.")]
 Sandbox = Annotated[str | None, Option(metavar="BACKEND", help="`default`, or `local` for no confinement.")]
 Drain = Annotated[
@@ -46,6 +48,9 @@ async def run(
     resume: Annotated[
         bool, Option("--resume", help="`--resume [RUN] [TEXT]` continues a run, by default the last unfinished one.")
     ] = False,
+    move: Annotated[bool, Option("--move", help="With --resume: go on under the agent as it is now.")] = False,
+    file: Files = None,
+    person: Person = None,
     sandbox: Sandbox = None,
     drain_secs: Drain = 30,
 ) -> int:
@@ -53,7 +58,8 @@ async def run(
     server = target.server(find=False)
     from headrace.cli.run import Request, run
 
-    return await run(target, server, Request(words or [], model, workspace, resume, sandbox, drain_secs))
+    request = Request(words or [], model, workspace, resume, sandbox, drain_secs, move, file or [], person)
+    return await run(target, server, request)
 
 
 @command(app)
@@ -61,6 +67,7 @@ async def up(
     target: Target,
     model: Model = None,
     without: Annotated[str, Option(metavar="KIND,...", help="Leave these actors to other processes.")] = "",
+    log_activity: Annotated[bool, Option("--log-activity", help="Log what runs do, on stderr.")] = False,
     sandbox: Sandbox = None,
     drain_secs: Drain = 30,
 ) -> None:
@@ -68,7 +75,7 @@ async def up(
     server = target.server(find=False)
     from headrace.cli.hosting import up
 
-    await up(target, server, without, model, sandbox, drain_secs)
+    await up(target, server, without, model, sandbox, drain_secs, log_activity)
 
 
 @command(app)
@@ -97,25 +104,34 @@ async def publish(target: Target, model: Model = None, sandbox: Sandbox = None) 
 @command(app)
 async def submit(
     target: Target,
-    text: Annotated[str, Argument(metavar="TEXT", help="The task, or - to read it from stdin.")],
+    text: Annotated[str | None, Argument(metavar="[TEXT]", help="The task, or - to read it from stdin.")] = None,
     task_id: Annotated[str | None, Option(metavar="ID", help="The same id never starts work twice.")] = None,
     to: Annotated[str | None, Option(metavar="NAME", help="A published agent; by default that of --agent.")] = None,
     run: Annotated[str | None, Option("--run", metavar="RUN", help="Add a turn to this run.")] = None,
     address: Annotated[str | None, Option(help="Add a turn to the run at this address, or open one there.")] = None,
-    wait: Annotated[bool, Option("--wait", help="Wait for the result, and print it.")] = False,
+    file: Files = None,
+    sender: Sender = None,
+    batch: Batch = None,
+    batch_name: BatchName = None,
+    wait: Wait = False,
 ) -> int:
-    """Publish a task for the actors that are up."""
+    """Publish a task, or a batch of them, for the actors that are up."""
+    from headrace.errors import UsageError
+
+    if batch:
+        given = {"TEXT": text, "--task-id": task_id, "--run": run, "--address": address, "--file": file}
+        if clash := next((name for name, value in given.items() if value), None):
+            raise UsageError(f"--batch and {clash} do not go together. Put that on the file's lines.")
+        from headrace.cli import batches
+
+        return await batches.submit(target, batch, batch_name, to, sender, wait)
+    if text is None or batch_name:
+        raise UsageError('Say what to do: headrace submit "TEXT", or headrace submit --batch FILE.')
     from headrace.cli.tasks import submit
 
-    return await submit(target, text, wait, task_id=task_id, agent=to, run_id=run, address=address)
-
-
-@command(app)
-async def cancel(target: Target, run: RunId) -> None:
-    """Stop a run's turn, and the command or model call in progress."""
-    from headrace.cli.tasks import cancel
-
-    await cancel(target, run)
+    return await submit(
+        target, text, wait, task_id=task_id, agent=to, run_id=run, address=address, files=file, principal=sender
+    )
 
 
 @command(app)

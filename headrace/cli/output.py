@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+import time
+from collections.abc import Sequence
 from typing import TextIO
 
 import typer
@@ -42,6 +44,16 @@ def data(text: str) -> None:
     """An answer that a program may read: into a pipe it goes unchanged."""
     stdout.write((inert(text) if stdout.isatty() else text) + "\n")
     stdout.flush()
+
+
+def table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        line("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def moment(unix_secs: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_secs))
 
 
 def json(document: object) -> None:

@@ -1,11 +1,12 @@
 """`runs`, `show` and `tail`."""
 
 from contextlib import aclosing
-from datetime import UTC, datetime
 
 from headrace.cli import output
+from headrace.cli.requests import how_to_answer
 from headrace.cli.target import Target
 from headrace.cli.transcript import Transcript, cost
+from headrace.cli.waiting import Waiter, stall_note
 from headrace.client import Client
 from headrace.client.activity import NOW, START
 from headrace.messages.entries import Reported
@@ -25,11 +26,9 @@ async def runs(target: Target, limit: int) -> None:
         return
     rows = [("RUN", "STATE", "AGENT", "CREATED", "TASK")]
     for run in found:
-        created = datetime.fromtimestamp(run.created_at, UTC).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+        created = output.moment(run.created_at)
         rows.append((run.run_id, run.state, run.agent or "-", created, " ".join(run.text.split())[:_TEXT_CHARS]))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        output.line("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    output.table(rows)
 
 
 async def show(target: Target, run: str) -> None:
@@ -42,6 +41,12 @@ async def show(target: Target, run: str) -> None:
     transcript = Transcript(output.stdout)
     for entry in view.entries:
         transcript.add(run, entry.body)
+    if view.parent:
+        output.line(f"\nThis is a child of run {view.parent}.")
+    elif view.requests:
+        output.line(f"\nIt waits for:\n{how_to_answer(run, view.requests, target.flags)}", "yellow")
+    for stall in view.stalls:
+        output.line(f"\nIt is held up. {stall_note(stall, target)}", "red")
 
 
 async def tail(target: Target, run: str | None, cursor: str | None, follow: bool | None) -> None:
@@ -50,7 +55,10 @@ async def tail(target: Target, run: str | None, cursor: str | None, follow: bool
     async with target.client() as client:
         until_rest = run if follow is None else None
         end = await _rest(client, until_rest) if until_rest else None
-        async with aclosing(client.activity(run, cursor=cursor, follow=follow is not False and not end)) as events:
+        async with (
+            aclosing(client.activity(run, cursor=cursor, follow=follow is not False and not end)) as events,
+            Waiter(client, target).watching(run),
+        ):
             async for event in events:
                 if target.json:
                     output.json(event)
@@ -62,8 +70,8 @@ async def tail(target: Target, run: str | None, cursor: str | None, follow: bool
 
 
 async def _rest(client: Client, run_id: str) -> int | None:
-    """If the run has nothing to do, the sequence of its last result."""
+    """If the run has nothing to do, or waits for a person, the sequence of its last result."""
     run, entries = await load(client.deployment, run_id)
-    if run.turn or run.owed:
+    if not run.at_rest or run.owed:
         return None
     return max((entry.seq for entry in entries if isinstance(entry.body, Reported)), default=None)

@@ -3,7 +3,7 @@
 from headrace import ids, subjects
 from headrace.client import Client
 from headrace.errors import UsageError
-from headrace.messages.entries import Submitted
+from headrace.messages.entries import Entry, Submitted
 from headrace.run.state import Run
 from headrace.store import runs
 
@@ -22,7 +22,7 @@ async def find_run(client: Client, words: list[str]) -> tuple[Run, Submitted, st
 
     # With no id, the text can only be the interrupted command's own, typed again.
     for summary in await client.runs(_SEARCHED_RUNS):
-        if summary.state in ("pending", "running"):
+        if summary.state in ("pending", "running", "waiting"):
             run, last = await _load(client, summary.run_id)
             if last and text in ("", last.text):
                 return run, last, ""
@@ -32,5 +32,10 @@ async def find_run(client: Client, words: list[str]) -> tuple[Run, Submitted, st
 
 async def _load(client: Client, run_id: str) -> tuple[Run, Submitted | None]:
     run, entries = await runs.load(client.deployment, run_id)
+    return run, last_private_task(run_id, entries)
+
+
+def last_private_task(run_id: str, entries: list[Entry]) -> Submitted | None:
+    """The run's latest task, if that was for the actors of a `headrace run` command."""
     last = next((entry.body for entry in reversed(entries) if isinstance(entry.body, Submitted)), None)
-    return run, last if last and last.plan.pools.model == subjects.private_pool(run_id) else None
+    return last if last and last.plan.pools.model == subjects.private_pool(run_id) else None

@@ -28,6 +28,14 @@ class Target:
         return self.data.resolve() if self.data else default_data(self.agent)
 
     @property
+    def agent_name(self) -> str | None:
+        from headrace.agent import files
+        from headrace.agent.folder import read_config
+
+        folder = self.agent and files.checked_folder(self.agent)
+        return files.agent_name(folder, read_config(folder)) if folder else None
+
+    @property
     def flags(self) -> str:
         """The options that bring another command here. A URL is left out, since it can hold a password."""
         given = {"agent": self.agent, "data": self.data, "root": self.root != "headrace" and self.root}

@@ -3,7 +3,9 @@
 import sys
 from typing import TextIO
 
-from headrace.cli import output
+from headrace.cli import asides, output
+from headrace.cli.requests import described, how_to_answer
+from headrace.cli.target import Target
 from headrace.messages import entries
 from headrace.messages.base import encode
 from headrace.messages.live import Delta
@@ -21,18 +23,32 @@ class Transcript:
         self._shown: dict[tuple[str, str], int] = {}
         """For each call in progress, how far its live text has come."""
         self._open_line: tuple[str, str] | None = None
+        self._summaries: set[tuple[str, str]] = set()
+        self._callbacks: dict[tuple[str, str], entries.CallBack] = {}
+        self.last_reply: tuple[str, str] | None = None
+        """Its run and its text."""
 
     def add(self, run: str, body: entries.Body | Delta) -> None:
         match body:
+            case entries.CallModel() if body.summarise:
+                self._summaries.add((run, body.call))
+                self._lines(run, f"Compacting the first {body.summarise} items of the conversation.", "~ ", "dim")
+            case Delta() if (run, body.call) in self._summaries:
+                pass
+            case entries.Replied() if (run, body.call) in self._summaries:
+                self._summaries.remove((run, body.call))
+                self._lines(run, body.text, "  ", "dim")
             case Delta():
                 self._delta(body)
             case entries.Submitted():
-                self._lines(run, body.text, "> ", "cyan")
+                attached = "".join(f"\n(attached: {file.name})" for file in body.files)
+                self._lines(run, f"({body.command})" if body.command else body.text.rstrip() + attached, "> ", "cyan")
             case entries.Rejected():
                 self._lines(run, body.sent, "> ", "cyan")
             case entries.Replied():
                 self._write(run, body.call, body.text[self._shown.pop((run, body.call), 0) :])
                 self.end_line()
+                self.last_reply = run, body.text
             case entries.CallTool():
                 self._lines(run, _call(body), "$ " if body.tool == "bash" else "* ", "yellow")
             case entries.Returned():
@@ -45,13 +61,32 @@ class Transcript:
                 self._lines(run, "Outcome unknown: its worker was lost. The model is told so.", "  ", "magenta")
             case entries.Closed() | entries.Failed():
                 self._shown.pop((run, body.call), None)
+                self._callbacks.pop((run, body.call), None)
+                self._summaries.discard((run, body.call))
+            case entries.CallBack():
+                if body.callback != "loop":
+                    self._callbacks[run, body.call] = body
+            case entries.Decided():
+                if (order := self._callbacks.pop((run, body.call), None)) and (said := asides.verdict(order, body)):
+                    self._lines(run, said, "~ ", "dim")
             case entries.Reported():
-                result = body.result
-                if result.error:
-                    self._lines(run, result.error, "", "red")
-                self._lines(run, summary(result), "", "green" if result.state == "completed" else "red")
+                self._result(run, body.result)
             case _:
-                pass
+                if said := asides.aside(body):
+                    self._lines(run, said, "~ ", "magenta")
+
+    def _result(self, run: str, result: Result) -> None:
+        self.end_line()
+        # The answer of a pipeline or a router is a child's, and so no reply here has shown it.
+        whole = [result.response] if result.response and self.last_reply != (run, result.response) else []
+        if result.output is not None:
+            whole = [f"= {encode(result.output).decode()}"]
+        for text in (*whole, *map(described, result.requests)):
+            self._write(run, "", text, "", "yellow" if result.requests else None)
+            self.end_line()
+        if result.error:
+            self._lines(run, result.error, "", "red")
+        self._lines(run, summary(result), "", _colour(result))
 
     def end_line(self) -> None:
         if self._open_line:
@@ -107,16 +142,28 @@ def summary(result: Result) -> str:
     return f"{result.state}{reason}: run {result.run_id}, {cost(result.usage)}"
 
 
-def conclude(result: Result, *, as_json: bool, response_shown: bool = False) -> int:
-    """Print how a turn ended, and give the exit status for that."""
-    if as_json:
+def conclude(result: Result, target: Target, *, response_shown: bool = False, resumable: bool = False) -> int:
+    """Print how a turn ended or what it waits for, and give the exit status for that."""
+    if target.json:
         output.json(result)
-    else:
-        if result.response and not response_shown:
-            output.data(result.response)
-        if result.error:
-            output.error(result.error)
-        output.write(summary(result) + "\n", sys.stderr, "green" if result.state == "completed" else "red")
+        return exit_status(result)
+    answer = result.response if result.output is None else encode(result.output).decode()
+    if answer and not response_shown:
+        output.data(answer)
+    if result.error:
+        output.error(result.error)
+    if result.requests:
+        then = f"\nThen: headrace run --resume {result.run_id}{target.flags}" * resumable
+        output.write(f"{how_to_answer(result.run_id, result.requests, target.flags)}{then}\n", sys.stderr, "yellow")
+    output.write(summary(result) + "\n", sys.stderr, _colour(result))
+    return exit_status(result)
+
+
+def exit_status(result: Result) -> int:
     if result.state == "failed":
         return 3 if result.reason in _CONFIGURATION_REASONS else 1
     return {"completed": 0, "cancelled": 1, "waiting": 4}[result.state]
+
+
+def _colour(result: Result) -> str:
+    return {"completed": "green", "waiting": "yellow"}.get(result.state, "red")

@@ -74,9 +74,10 @@ async def test_200_abandoned_followers_leave_no_consumer(server, model, monkeypa
         stream = client.deployment.names.run_stream(client.deployment.names.shard(run))
 
         async def consumers(count):
-            return (await client.connection.jetstream().stream_info(stream)).state.consumer_count == count
+            names = (await client.deployment.bus.api(f"CONSUMER.NAMES.{stream}"))["consumers"]
+            return sum(name.startswith("reader-") for name in names) == count
 
-        await eventually(lambda: consumers(2))
+        await eventually(lambda: consumers(0))
         async with Client.connect(server.url) as watcher:
 
             async def follow():
@@ -84,10 +85,10 @@ async def test_200_abandoned_followers_leave_no_consumer(server, model, monkeypa
                     pass
 
             followers = [asyncio.create_task(follow()) for _ in range(200)]
-            await eventually(lambda: consumers(202))
+            await eventually(lambda: consumers(200))
             if ending == "vanished":
                 await watcher.connection.close()
             for follower in followers:
                 follower.cancel()
             await asyncio.gather(*followers, return_exceptions=True)
-            await eventually(lambda: consumers(2))
+            await eventually(lambda: consumers(0))

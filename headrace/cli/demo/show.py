@@ -69,7 +69,7 @@ async def demo(target: Target, model: str | None) -> int:
         if len(commands) < 2:
             output.write("The model ran fewer than two commands, so no executor was killed.\n", screen, "red")
         output.write(f"\n{_changes(data / 'workspaces' / run)}\n", screen)
-        return conclude(await client.wait(ticket), as_json=target.json, response_shown=True)
+        return conclude(await client.wait(ticket), target, response_shown=True)
 
 
 def _agent(stack: AsyncExitStack, model: str | None) -> tuple[LoadedAgent, str]:

@@ -1,0 +1,42 @@
+"""Words for the entries that are neither a message nor a tool's call."""
+
+from headrace.messages import entries
+from headrace.run.people import verdict as decision
+
+
+def aside(body: entries.Body) -> str | None:
+    match body:
+        case entries.Answered() if body.approved is None:
+            by = f" by {body.principal}" if body.principal else ""
+            return f"{body.request_id}: Answered{by}: {body.text}"
+        case entries.Answered():
+            return f"{body.request_id}: {decision(body)}"
+        case entries.Tell(fact=entries.Submitted() as task):
+            return f"{task.plan.agent} starts as run {body.run}: {task.text}"
+        case entries.ChildReported(result=result):
+            said = result.error or result.response
+            return f"{result.agent} (run {result.run_id}) {result.state}{f': {said}' if said else '.'}"
+        case entries.Moved():
+            return f"Moved to revision {body.plan.revision}."
+        case entries.Retired():
+            return "Retired."
+        case _:
+            return None
+
+
+def verdict(order: entries.CallBack, decided: entries.Decided) -> str | None:
+    """What a callback changed, if anything."""
+    match order.callback:
+        case "on_complete" if decided.text:
+            return f"on_complete sends the model back: {decided.text}"
+        case "repair" if decided.tool_call:
+            return f"repair makes the call {decided.tool_call.name} {decided.tool_call.arguments}"
+        case "stop" if decided.yes:
+            return f"The stop condition {order.text} holds."
+        case "choose" if decided.text:
+            return f"choose picks {decided.text}."
+        case "prepare_step" if decided.edits or decided.model or decided.generation:
+            changes = {"history": decided.edits, "model": decided.model, "settings": decided.generation}
+            return f"prepare_step changes the {' and the '.join(name for name, given in changes.items() if given)}."
+        case _:
+            return None

@@ -1,0 +1,21 @@
+"""Arguments and options that several commands have."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+RunId = Annotated[str, Argument(metavar="RUN")]
+RunIds = Annotated[list[str] | None, Argument(metavar="[RUN]...")]
+Wait = Annotated[bool, Option("--wait", help="Wait for the result, and print it.")]
+Files = Annotated[list[Path] | None, Option("--file", metavar="PATH", help="Attach this file. May be repeated.")]
+Sender = Annotated[str | None, Option("--as", metavar="NAME", help="Who sends it.")]
+Person = Annotated[str | None, Option("--as", metavar="NAME", help="Who you are; by default, your user name.")]
+Batch = Annotated[Path | None, Option(metavar="FILE", help="A JSON Lines file with a task or a string on each line.")]
+BatchName = Annotated[
+    str | None, Option(metavar="NAME", help="What the ids of the batch's tasks start with; by default the file's name.")
+]
+InState = Annotated[
+    list[str] | None, Option("--state", metavar="STATE", help="Only runs in this state. May be repeated.")
+]
+OfAgent = Annotated[str | None, Option(metavar="NAME", help="Only this agent's runs; by default those of --agent.")]
