@@ -74,7 +74,9 @@ class Worker:
         """Serve the pool's orders for `target`, which may be `*`."""
         name = "~".join((self._role, self._pool, target)).removesuffix("~*")
         lanes = subjects.order_lane(self._role, self._pool, target)
-        await self._site.consume(name, lanes, self._handle, self._give_up, window=window, idle_secs=idle_secs)
+        await self._site.consume(
+            name, lanes, self._handle, self._give_up, window=window, idle_secs=idle_secs, exclusive=True
+        )
 
     async def _handle(self, delivery: Delivery) -> None:
         entry = await self._journal.decode(delivery.stored)
@@ -122,8 +124,13 @@ class Worker:
         if outcome is None and order.replay_safe:
             if await self._is_open(attempt):
                 raise UnavailableError(f"Call {order.call} was stopped while the server was out of reach.")
-        else:
+            return
+        try:
             await self._commit(attempt, outcome or Unknown(order.call))
+        except UnavailableError:
+            raise
+        except Exception as error:  # Doing the call again would only cost again.
+            await self._commit(attempt, Failed(order.call, "internal_error", f"Its outcome cannot be stored: {error}"))
 
     async def _outcome(self, job: Job) -> Outcome:
         try:
@@ -153,6 +160,8 @@ class Worker:
         await self._journal.push(run, subjects.fault_lane(self._role, self._pool), fault)
 
     async def _on_stop(self, message: Msg) -> None:
+        if message.reply:  # Someone asks whether the pool has a worker.
+            await self._site.deployment.bus.send(message.reply)
         with suppress(msgspec.DecodeError):
             stop = msgspec.json.decode(message.data, type=Stop)
             if attempt := self._attempts.get((stop.run, stop.call)):

@@ -21,6 +21,9 @@ _NEWER_FORMAT_SECS = 5
 _PULL_SECS = 2
 """Short, because the server goes on delivering to a frozen process for as long as its pull stands."""
 _PULL_OVERLAP_SECS = 0.5
+_PULL_PAYLOADS = 2
+"""Bounds a pull in bytes, since the server drops a client for which too many are waiting."""
+_HELD_BYTES = 16 << 20
 _TICK_SECS = 0.25
 _LAST_WORDS_SECS = 1
 _ACK = b"+ACK"
@@ -51,6 +54,8 @@ class Queue:
     """How many of its messages this process holds at once."""
     idle_secs: float = 0
     """If set, the server removes the consumer when nobody has pulled for so long."""
+    exclusive: bool = False
+    """Whether it costs something to take a message that a live process is still working on."""
 
 
 class Driver:
@@ -138,6 +143,8 @@ class _Feed:
         self._inbox = bus.connection.new_inbox()
         self._subscription: Subscription | None = None
         self._held: dict[int, _Held] = {}
+        self._held_bytes = 0
+        self._calm_at = 0.0
         self._done: list[str] = []
         self._pulls: deque[_Pull] = deque()
         self._reconnects = bus.reconnects
@@ -164,9 +171,10 @@ class _Feed:
             self._pulls.popleft()
         asked = sum(pull.messages for pull in self._pulls)
         room = self._queue.window - len(self._held) - asked
-        if room > asked and self._subscription and self._bus.connection.is_connected:
+        if room > asked and self._held_bytes < _HELD_BYTES and self._subscription and self._bus.connection.is_connected:
             self._pulls.append(_Pull(room, now + _PULL_SECS - _PULL_OVERLAP_SECS))
-            request = b'{"batch":%d,"expires":%d}' % (room, _PULL_SECS * 10**9)
+            most_bytes = _PULL_PAYLOADS * self._bus.connection.max_payload
+            request = b'{"batch":%d,"expires":%d,"max_bytes":%d}' % (room, _PULL_SECS * 10**9, most_bytes)
             queue = self._queue
             await self._bus.send(f"$JS.API.CONSUMER.MSG.NEXT.{queue.stream}.{queue.name}", request, self._inbox)
 
@@ -183,12 +191,16 @@ class _Feed:
             if now - held.renewed_at >= self._lease_secs / 4:
                 held.renewed_at = now
                 await self._bus.send(held.ack_subject, b"+WPI")
-        if self._reconnects != self._bus.reconnects:
-            self._reconnects, self._in_doubt = self._bus.reconnects, True
+        self._notice_reconnect()
         if self._in_doubt and self._subscription and (self._repair is None or self._repair.done()):
             self._in_doubt = False
             self._repair = asyncio.create_task(self._recover())
         await self.pull()
+
+    def _notice_reconnect(self) -> None:
+        if self._reconnects != self._bus.reconnects:
+            self._reconnects, self._in_doubt = self._bus.reconnects, True
+            self._calm_at = monotonic() + self._lease_secs
 
     async def _declare(self) -> None:
         queue = self._queue
@@ -223,7 +235,11 @@ class _Feed:
 
     async def _receive(self, message: Msg) -> None:
         if code := status(message):
-            self._in_doubt |= code != "408"
+            why = (message.headers or {}).get("Description", "")
+            if "MaxBytes" in why and self._pulls:
+                self._pulls.popleft()
+                await self.pull()
+            self._in_doubt |= code != "408" and "MaxBytes" not in why and "Completed" not in why
             return
         if self._pulls:
             self._pulls[0].messages -= 1
@@ -241,6 +257,12 @@ class _Feed:
             held.ack_subject = message.reply
             self._streak = object()
             return
+        self._notice_reconnect()
+        if self._queue.exclusive and monotonic() < self._calm_at:
+            # Every lease ran out while the server was away. A holder that is alive gets the time to renew its own.
+            await self._bus.send(message.reply, _later(self._lease_secs))
+            return
+        self._held_bytes += len(stored.data)
         self._held[stored.seq] = _Held(message.reply, monotonic())
         task = asyncio.create_task(self._work(Delivery(stored, deliveries == 1, self._streak), deliveries))
         self.tasks.add(task)
@@ -251,6 +273,7 @@ class _Feed:
         try:
             answer = await self._answer(delivery, deliveries)
         finally:
+            self._held_bytes -= len(delivery.stored.data)
             ack_subject = self._held.pop(delivery.stored.seq).ack_subject
             if answer is _ACK:
                 self._done.append(ack_subject)

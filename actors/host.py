@@ -19,7 +19,8 @@ from headrace.messages.wire import MAX_TEXT_BYTES
 log = logging.getLogger("headrace")
 
 _WINDOW = 64
-_THREADS = 64
+_THREADS = 4096
+"""Made as needed, and more than the windows admit: a call is claimed, so it must not wait for a thread."""
 _IDLE_SECS = 24 * 3600
 """The consumers for code that no host runs any longer go away."""
 

@@ -11,7 +11,7 @@ from headrace.actors.driver import Delivery, Queue
 from headrace.actors.locks import KeyedLock
 from headrace.bus.jetstream import Stored
 from headrace.errors import DamagedError, UsageError
-from headrace.messages.base import FORMAT, encode
+from headrace.messages.base import FORMAT, encode, too_deep
 from headrace.messages.entries import Rejected, Submitted
 from headrace.messages.index import Marker
 from headrace.messages.revision import Plan
@@ -98,7 +98,7 @@ class _Intake:
     async def _reject(self, stored: Stored, reason: str, error: str) -> None:
         task_id = _salvage(stored.data, "task_id", ForeignId) or f"unnamed-{stored.seq}"
         metadata = _salvage(stored.data, "metadata", dict[str, Any]) or {}
-        if len(encode(metadata)) > MAX_METADATA_BYTES:
+        if too_deep(metadata) or len(encode(metadata)) > MAX_METADATA_BYTES:
             metadata = {}
         run = ids.new_run_id(f"rejected {stored.seq} {task_id}")
         marker = await self._deployment.index.mark(task_id, Marker(FORMAT, run, stored.seq))

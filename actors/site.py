@@ -1,7 +1,7 @@
 """What the actors in one process share."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from headrace.actors.driver import Delivery, Driver, Queue
@@ -53,6 +53,7 @@ class Site:
         *,
         window: int,
         idle_secs: float = 0,
+        exclusive: bool = False,
     ) -> None:
         """Take the entries on `lanes` from every shard, holding up to `window` of each shard's at once."""
         names, run = self.deployment.names, self.options.only_run
@@ -60,17 +61,7 @@ class Site:
         if run:
             shards = range(names.shard(run), names.shard(run) + 1)
             name, idle_secs = f"{name}~{run}", _PRIVATE_IDLE_SECS
+        queue = Queue("", name, "", handle, give_up, window, idle_secs, exclusive)
         await self.driver.consume(
-            [
-                Queue(
-                    names.run_stream(n),
-                    name,
-                    names.entries(n, run or "*", lanes),
-                    handle,
-                    give_up,
-                    window,
-                    idle_secs,
-                )
-                for n in shards
-            ]
+            [replace(queue, stream=names.run_stream(n), subject=names.entries(n, run or "*", lanes)) for n in shards]
         )

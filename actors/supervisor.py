@@ -13,7 +13,7 @@ from headrace.actors.runs import MAX_RUNS, Cached, Runs
 from headrace.actors.site import Site
 from headrace.errors import DamagedError
 from headrace.messages.base import encode
-from headrace.messages.entries import Call, Closed, Entry, Rejected, Reported, Submitted
+from headrace.messages.entries import Call, Closed, Entry, Rejected, Reported, Started, Submitted
 from headrace.messages.live import Stop
 from headrace.messages.wire import Usage
 from headrace.run.fold import result_of
@@ -84,9 +84,29 @@ class Supervisor:
             await publish_result(deployment, body.result)
         entry = await append(trace=run.trace)
         if entry and isinstance(body, Closed):
-            _, role, pool, _ = owed.lane.split(".")
-            await deployment.bus.send(deployment.names.stop(role, pool), encode(Stop(run.id, body.call)))
+            await self._stop(run.id, owed.lane, body.call)
         return entry
+
+    async def _stop(self, run: str, lane: str, call: str) -> None:
+        _, role, pool, _ = lane.split(".")
+        await self._deployment.bus.send(self._deployment.names.stop(role, pool), encode(Stop(run, call)))
+
+    async def _close_calls(self, run: str) -> None:
+        """With no fold to say which are open, the latest order for each lane does."""
+        journal = self._deployment.journal
+        latest: dict[str, Call] = {}
+        with suppress(DamagedError):
+            async with aclosing(journal.read(run, lane="order.>")) as orders:
+                async for entry in orders:
+                    if isinstance(entry.body, Call):
+                        _, role, pool, _ = entry.lane.split(".")
+                        latest[subjects.call_lane(role, pool, entry.body.lane)] = entry.body
+        for lane, order in latest.items():
+            with suppress(DamagedError):
+                last = await journal.last(run, lane)
+                if (tail := last.seq if last else 0) == order.after or (last and isinstance(last.body, Started)):
+                    await journal.append(run, lane, Closed(order.call), prev=tail)
+            await self._stop(run, lane, order.call)
 
     async def give_up(self, delivery: Delivery, error: Exception) -> None:
         """The run cannot be folded, so fail each of its tasks that has no result."""
@@ -96,6 +116,7 @@ class Supervisor:
         ending = Ending("failed", reason, str(error) if isinstance(error, DamagedError) else repr(error))
         async with self._lock(run), aclosing(deployment.journal.read(run, lane=subjects.INBOX_LANE)) as inbox:
             self._runs.drop(run)
+            await self._close_calls(run)
             with suppress(DamagedError):
                 async for entry in inbox:
                     if isinstance(task := entry.body, Submitted | Rejected):

@@ -9,6 +9,7 @@ from headrace.errors import UsageError
 
 NAME_PATTERN = r"\A[a-z0-9][a-z0-9_-]{0,63}\Z"
 """Roots, pools and agents: their names are subject tokens, and parts of stream and consumer names."""
+NAME_RULE = "up to 64 lower-case letters, digits, '-' and '_', starting with a letter or digit"
 
 _RUN_ID = re.compile(r"[0-9a-f]{20}")
 
@@ -34,8 +35,5 @@ def digest(content: bytes) -> str:
 
 def checked_name(what: str, name: str) -> str:
     if not re.match(NAME_PATTERN, name):
-        raise UsageError(
-            f"{name!r} cannot name {what}: use up to 64 lower-case letters, digits, '-' and '_', "
-            "and start with a letter or digit."
-        )
+        raise UsageError(f"{name!r} cannot name {what}: use {NAME_RULE}.")
     return name

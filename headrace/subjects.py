@@ -25,7 +25,7 @@ BODIES = "BODIES"
 _PRIVATE = "private-"
 
 
-def call_lane(role: Role, pool: str, number: int | str) -> str:
+def call_lane(role: str, pool: str, number: int | str) -> str:
     return f"fact.{role}.{pool}.{number}"
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from secrets import token_hex
 
+from headrace.env_files import is_env_file
 from headrace.sandbox_agents.paths import links_on_the_way, within
 
-_TEMPLATES = (".example", ".sample", ".template", ".dist")
 _GIT_CONTROLS = ("config", "config.worktree", "hooks", "commondir", "gitdir")
 _GIT_SECS = 10
 
@@ -91,7 +91,7 @@ def _of_interest(workspace: str) -> Iterator[Path]:
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if entry.name == ".git" or (_holds_secrets(entry.name) and os.path.isfile(entry)):
+                    if entry.name == ".git" or (is_env_file(entry.name) and os.path.isfile(entry)):
                         yield Path(entry.path)
                     elif entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
@@ -100,10 +100,6 @@ def _of_interest(workspace: str) -> Iterator[Path]:
             yield Path(folder)
         except FileNotFoundError:
             pass
-
-
-def _holds_secrets(name: str) -> bool:
-    return name == ".env" or (name.startswith(".env.") and not name.endswith(_TEMPLATES))
 
 
 def _git_controls(dot_git: Path) -> Iterator[Path]:

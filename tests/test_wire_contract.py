@@ -78,6 +78,7 @@ async def test_a_bad_task_fails_with_its_cause_and_blocks_nothing(exchange):
         ({"task_id": "e", "text": "x", "run_id": "0" * 20}, "no run"),
         ({"task_id": "f", "text": "x", "run_id": "r", "address": "a"}, "one of them"),
         ({"task_id": "g", "text": "x", "metadata": {"m": "x" * 70_000}}, "limit is 65,536"),
+        *((b'{"task_id":"n%d","text":"x","metadata":%s1%s}' % (n, b'{"a":' * n, b"}" * n), "") for n in (65, 900, 975)),
         ({"task_id": "h", "text_blob": "0" * 64}, "text_blob"),
         ({"task_id": "i", "text": "x", "y" * 900_000: 1}, "malformed"),
     ]

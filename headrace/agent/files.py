@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from headrace import ids
 from headrace.errors import SetupError
 from headrace.messages.config import Config
 
@@ -63,7 +64,8 @@ def read_config(folder: Path | None) -> Config:
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{path} is not valid TOML: {error}.") from None
     except msgspec.ValidationError as error:
-        raise SetupError(f"{path}: {str(error).replace('`$.', '`')}.{_spelling(str(error))}") from None
+        problem = str(error).replace("`$.", "`").replace(f"`str` matching regex {ids.NAME_PATTERN!r}", ids.NAME_RULE)
+        raise SetupError(f"{path}: {problem}.{_spelling(str(error))}") from None
 
 
 def _spelling(problem: str) -> str:

@@ -2,8 +2,9 @@
 
 import io
 import tarfile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from headrace.env_files import is_env_file
 from headrace.errors import SetupError
 
 MAX_SEED_BYTES = 256 << 20
@@ -16,7 +17,7 @@ def pack(folder: Path) -> bytes:
     def clean(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         nonlocal total
         path = folder / member.name
-        if PurePosixPath(member.name).name in (".env", "__pycache__"):
+        if path.name == "__pycache__" or (is_env_file(path.name) and not member.isdir()):
             return None
         if member.isdev():
             raise SetupError(f"{path} is not a file, a folder or a link. Remove it.")

@@ -12,6 +12,8 @@ from headrace.errors import SetupError, UnavailableError
 
 log = logging.getLogger("headrace")
 
+MIN_PAYLOAD_BYTES = 1 << 20
+
 
 async def connect(
     url: str, *, nkey_seed: str | None = None, on_lost: Callable[[], Awaitable[None]] | None = None
@@ -20,6 +22,8 @@ async def connect(
     connection = Connection()
     failures: list[Exception] = []
     servers = [server.strip() for server in url.split(",")]
+    if "@" in url and not all("://" in server for server in servers[1:]):
+        raise SetupError("The NATS URL cannot be read. In a password, write a comma as %2C.")
 
     async def on_error(error: Exception) -> None:
         failures[:] = [error]
@@ -50,12 +54,19 @@ async def connect(
     return connection
 
 
-def check_version(connection: Connection) -> None:
+def check_server(connection: Connection) -> None:
     version = connection.connected_server_version
     if (version.major, version.minor) < MIN_SERVER_VERSION:
         raise SetupError(
             f"The NATS server is version {version.major}.{version.minor}.{version.patch}, and Headrace needs "
             "2.10 or newer. Upgrade it, or leave out --nats and NATS_URL to use the embedded server."
+        )
+    if not connection._server_info.get("jetstream"):
+        raise SetupError("The NATS server has no JetStream. Start it with -js, or add a `jetstream` block.")
+    if connection.max_payload < MIN_PAYLOAD_BYTES:
+        raise SetupError(
+            f"The NATS server's max_payload is {connection.max_payload:,} bytes, and Headrace needs the default "
+            f"of {MIN_PAYLOAD_BYTES:,} or more. Raise that setting."
         )
 
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-import nats.errors
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
@@ -21,6 +21,12 @@ T = TypeVar("T")
 
 REQUEST_TIMEOUT_SECS = 2.0
 RETRY_SECS = 0.1
+
+_WARN_SECS = 3
+_ADVICE = (
+    "The server's disk or storage quota may be full: its log says so. "
+    "Make room and restart the server, and runs go on from what is stored."
+)
 
 _WRONG_LAST_SEQUENCE = (10071, 10164)
 _NO_MESSAGE = 10037
@@ -94,6 +100,7 @@ class Bus:
         self.patience_secs = patience_secs
         self._inbox = connection.new_inbox()
         self._tokens = count()
+        self._warned_at = -math.inf
         self._waiting: dict[str, asyncio.Future[Msg | None]] = {}
         self._replies: Subscription | None = None
 
@@ -144,7 +151,7 @@ class Bus:
         if not (self.connection.is_closed or self.connection.is_draining):
             await subscription.unsubscribe()
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat `attempt` while the server is away."""
         clock = asyncio.get_running_loop().time
         since = clock()
@@ -155,13 +162,15 @@ class Bus:
             if self.connection.is_connected:
                 try:
                     return await attempt()
-                except (TimeoutError, nats.errors.NoRespondersError, UnavailableError) as error:
+                except (TimeoutError, UnavailableError) as error:
                     cause = str(error) or "it did not answer"
-                    log.debug("JetStream is unavailable: %s", cause)
+                    if min(clock() - since, (clock() - self._warned_at) / 10) >= _WARN_SECS:
+                        self._warned_at = clock()
+                        log.warning("JetStream takes no work: %s. %s", cause, _ADVICE)
             if self.patience_secs is not None and clock() - since >= self.patience_secs:
                 raise UnavailableError(
                     f"The NATS server was unavailable for {self.patience_secs:g} s: {cause}. "
-                    "Check that it is running, with JetStream enabled."
+                    + (_ADVICE if self.connection.is_connected else "Check that it is running.")
                 )
             await asyncio.sleep(RETRY_SECS)
 
@@ -183,7 +192,7 @@ class Bus:
                 f"A message of {len(data):,} bytes does not fit the NATS server's max_payload of "
                 f"{self.connection.max_payload:,}. Raise that setting."
             )
-        return self.persist(lambda: self._request(subject, data, headers))
+        return self._persist(lambda: self._request(subject, data, headers))
 
     async def _request(self, subject: str, data: bytes, headers: dict[str, str] | None) -> tuple[_Reply, bytes]:
         # Not `connection.request`: its `wait_for` can swallow a cancellation on Python 3.11.

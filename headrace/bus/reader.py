@@ -34,7 +34,9 @@ async def read(bus: Bus, stream: str, subject: str, after: int = 0) -> AsyncGene
 
 async def scan(bus: Bus, stream: str, subject: str, after: int, *, follow: bool) -> AsyncGenerator[Stored]:
     """The same through a consumer. With `follow`, it goes on to what is stored later."""
-    pull = {"batch": _BATCH} | ({"expires": _PULL_SECS * 10**9} if follow else {"no_wait": True})
+    pull = {"batch": _BATCH, "max_bytes": 2 * bus.connection.max_payload} | (
+        {"expires": _PULL_SECS * 10**9} if follow else {"no_wait": True}
+    )
     while True:
         # At any doubt, the consumer is replaced by one that starts after the last message given out.
         name = f"reader-{token_hex(8)}"
@@ -64,7 +66,10 @@ async def scan(bus: Bus, stream: str, subject: str, after: int, *, follow: bool)
                 except TimeoutError:
                     break
                 if code := status(message):
-                    if code not in ("404", "408"):
+                    why = (message.headers or {}).get("Description", "")
+                    if "Completed" in why:
+                        continue
+                    if code not in ("404", "408") and "MaxBytes" not in why:
                         break
                     if not follow and await bus.next(stream, subject, after) is None:
                         return

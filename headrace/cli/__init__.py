@@ -1,7 +1,14 @@
 """The command line. It only wires the rest together."""
 
-from headrace.cli.app import app
+import sys
+
+INTERRUPTED = 130
 
 
 def main() -> None:
-    app(prog_name="headrace")
+    try:
+        from headrace.cli.app import app
+
+        app(prog_name="headrace")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

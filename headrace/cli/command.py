@@ -11,13 +11,11 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from headrace.cli import output
+from headrace.cli import INTERRUPTED, output
 from headrace.cli.target import Target
 from headrace.errors import HeadraceError
 
-__all__ = ["INTERRUPTED", "Target", "command"]
-
-INTERRUPTED = 130
+__all__ = ["Target", "command"]
 
 Body = Callable[..., Coroutine[Any, Any, int | None]]
 
@@ -72,6 +70,9 @@ def _status(start: Callable[[], Coroutine[Any, Any, int | None]]) -> int:
         return INTERRUPTED
     except BrokenPipeError:
         return 0
+    except OSError as error:
+        output.error(f"{error.filename or 'The output'} cannot be used: {error.strerror or error}.")
+        return 1
 
 
 def _exit(status: int) -> None:

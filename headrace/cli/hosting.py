@@ -40,7 +40,7 @@ async def actor(
         raise UsageError(f"The pool {pool} belongs to a `headrace run` command. Choose another name.")
     if "host" in kinds and not target.agent:
         raise UsageError("A host runs the Python tools of one agent. Name its folder with --agent.")
-    server = target.server()
+    server = target.server(find=not model)
     # Only these need the agent's code, and the others do not import it.
     needs_code = model or (target.agent and {"supervisor", "host"} & set(kinds))
     agent = load_agent(target.agent, model=model, sandbox=sandbox) if needs_code else None
@@ -52,7 +52,7 @@ async def actor(
 
 async def publish(target: Target, model: str | None, sandbox: str | None) -> None:
     agent = load_agent(target.agent, model=model, sandbox=sandbox)
-    async with target.client() as client:
+    async with Client.at(target.server(find=False), target.root) as client:
         await agent.publish(client.deployment)
     revision = agent.revision
     if target.json:
@@ -76,17 +76,17 @@ async def _host(
     )
     async with Client.at(server, target.root) as client:
         if agent:
-            await _offer(client.deployment, agent, publish)
+            await _offer(client.deployment, agent, publish, shared=bool(target.nats or target.data))
         async with serve(client.connection, options, kinds) as actors:
             signals = Signals(patient=True)
             _announce(target, server, kinds, agent)
             await signals.race(actors, None, drain_secs)
 
 
-async def _offer(deployment: Deployment, agent: LoadedAgent, publish: bool) -> None:
-    """Publish a revision that is new. One that was replaced stays so, or an old replica would undo a release."""
+async def _offer(deployment: Deployment, agent: LoadedAgent, publish: bool, *, shared: bool) -> None:
+    """On a shared server, a revision that was replaced stays so, or an old replica would undo a release."""
     index, revision = deployment.index, agent.revision
-    await agent.publish(deployment, replace=publish and not await index.was_current(revision))
+    await agent.publish(deployment, replace=publish and not (shared and await index.was_current(revision)))
     current = (await index.agents())[revision.name]
     if current != revision.id and (publish or (await index.revision(current)).code != revision.code):
         output.note(

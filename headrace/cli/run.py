@@ -12,8 +12,7 @@ from headrace.actors.intake import admit
 from headrace.actors.model import check_model
 from headrace.agent.folder import LoadedAgent, load_agent
 from headrace.bus.embedded import EmbeddedServer
-from headrace.cli import output
-from headrace.cli.command import INTERRUPTED
+from headrace.cli import INTERRUPTED, output
 from headrace.cli.resume import find_run
 from headrace.cli.signals import Signals
 from headrace.cli.target import Target

@@ -1,5 +1,6 @@
 """`submit` and `cancel`."""
 
+import signal
 import sys
 from contextlib import suppress
 from typing import Unpack
@@ -20,6 +21,7 @@ _INTAKE_SECS = 2
 def task_text(argument: str) -> str:
     if argument != "-":
         return argument
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # The event loop's own would not end the read.
     data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
     if len(data) > MAX_TEXT_BYTES:
         raise UsageError(f"The task on stdin is over the limit of {MAX_TEXT_BYTES:,} bytes. Shorten it.")

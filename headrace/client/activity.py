@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import logging
 from collections import OrderedDict
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing, suppress
@@ -11,10 +12,12 @@ from nats.aio.msg import Msg
 
 from headrace.bus import reader
 from headrace.bus.jetstream import Stored
-from headrace.errors import UsageError
+from headrace.errors import DamagedError, NewerFormatError, UsageError
 from headrace.messages.entries import Body, Outcome
 from headrace.messages.live import Delta
 from headrace.store.deployment import Deployment
+
+log = logging.getLogger("headrace")
 
 START = "start"
 NOW = "now"
@@ -47,9 +50,15 @@ async def activity(deployment: Deployment, run: str | None, cursor: str, follow:
     def here() -> str:
         return ".".join(map(str, positions))
 
-    async def event(source: int, stored: Stored) -> Event:
-        entry = await deployment.journal.decode(stored)
+    async def event(source: int, stored: Stored) -> Event | None:
         positions[source] = stored.seq
+        try:
+            entry = await deployment.journal.decode(stored)
+        except (DamagedError, NewerFormatError) as error:
+            if run:
+                raise
+            log.warning("%s", error)  # One run must not end the feed of all.
+            return None
         if isinstance(entry.body, Outcome):
             ended[entry.run, entry.body.call] = None
             if len(ended) > _ENDED_CALLS:
@@ -59,7 +68,8 @@ async def activity(deployment: Deployment, run: str | None, cursor: str, follow:
     if cursor != NOW:
         async with aclosing(_by_time([scan(source, False) for source in range(len(sources))])) as history:
             async for source, stored in history:
-                yield await event(source, stored)
+                if found := await event(source, stored):
+                    yield found
     if not follow:
         return
 
@@ -88,7 +98,8 @@ async def activity(deployment: Deployment, run: str | None, cursor: str, follow:
                     if (delta.run, delta.call) not in ended:
                         yield Event(delta.run, here(), None, delta)
                 case (source, stored):
-                    yield await event(source, stored)
+                    if found := await event(source, stored):
+                        yield found
     finally:
         for task in pumps:
             task.cancel()

@@ -14,6 +14,7 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
 from headrace import ids, subjects
+from headrace.agent.files import checked_folder
 from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.embedded.home import default_data
 from headrace.bus.jetstream import Stored
@@ -23,6 +24,7 @@ from headrace.messages.base import encode
 from headrace.messages.entries import CancelRequested, Reported
 from headrace.messages.index import Marker
 from headrace.messages.wire import Result, Task, checked_task
+from headrace.store.blobs import MAX_INLINE_BYTES
 from headrace.store.deployment import Deployment, open_deployment
 from headrace.store.results import find_result
 
@@ -78,8 +80,9 @@ class Client:
     @classmethod
     def connect(cls, url: str | None = None, **where: Unpack[Where]) -> AbstractAsyncContextManager[Self]:
         agent, data = where.get("agent"), where.get("data")
-        embedded = EmbeddedServer(Path(data) if data else default_data(Path(agent) if agent else None))
-        return cls.at(url or os.environ.get("NATS_URL") or embedded, where.get("root", subjects.DEFAULT_ROOT))
+        embedded = EmbeddedServer(Path(data) if data else default_data(checked_folder(Path(agent)) if agent else None))
+        root = where.get("root") or os.environ.get("HEADRACE_ROOT") or subjects.DEFAULT_ROOT
+        return cls.at(url or os.environ.get("NATS_URL") or embedded, root)
 
     @classmethod
     @asynccontextmanager
@@ -167,7 +170,7 @@ class Client:
     async def _publish(self, task: Task) -> Ticket:
         deployment = self.deployment
         data = encode(task)
-        if len(data) > deployment.blobs.inline_bytes:
+        if len(data) > MAX_INLINE_BYTES:
             blob = await deployment.blobs.put(subjects.BODIES, task.text.encode())
             data = encode(msgspec.structs.replace(task, text="", text_blob=blob))
         return Ticket(task.task_id, await deployment.bus.publish(deployment.names.tasks, data))

@@ -1,18 +1,21 @@
 """Reading runs from their journals. No actor needs to be up."""
 
 import asyncio
+import logging
 from contextlib import aclosing
 
 from msgspec import Struct
 
 from headrace import ids, subjects
-from headrace.errors import UsageError
+from headrace.errors import DamagedError, NewerFormatError, UsageError
 from headrace.messages.entries import Entry, Rejected, Submitted
 from headrace.messages.wire import Result, State, Usage
 from headrace.run.fold import apply
 from headrace.run.state import Run
 from headrace.store.deployment import Deployment
 from headrace.store.results import find_result
+
+log = logging.getLogger("headrace")
 
 _TITLE_CHARS = 200
 _PARALLEL_READS = 32
@@ -81,7 +84,14 @@ async def latest(deployment: Deployment, limit: int) -> list[RunSummary]:
         text = task.text if isinstance(task, Submitted) else task.sent
         return RunSummary(run, state, _agent(opening), opening.at, text[:_TITLE_CHARS])
 
-    found = await asyncio.gather(*(summarise(run, task_key) for run, task_key in task_keys.items()))
+    async def if_readable(run: str, task_key: str) -> RunSummary | None:
+        try:
+            return await summarise(run, task_key)
+        except (DamagedError, NewerFormatError) as error:
+            log.warning("Run %s is left out. %s", run, error)
+            return None
+
+    found = await asyncio.gather(*(if_readable(run, task_key) for run, task_key in task_keys.items()))
     return [summary for summary in found if summary]
 
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from headrace.errors import UsageError
-from headrace.messages.base import Data, encode
+from headrace.messages.base import MAX_DEPTH, Data, encode, too_deep
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_METADATA_BYTES = 64 << 10
@@ -40,6 +40,8 @@ def checked_task(task: Task) -> Task:
         raise UsageError("A task needs a `text` that is not empty, or else a `text_blob`.")
     if task.run_id and task.address:
         raise UsageError("A task has both `run_id` and `address`. Give one of them.")
+    if too_deep(task.metadata) or too_deep(task.context):
+        raise UsageError(f"The task has JSON that is nested more than {MAX_DEPTH} deep. Flatten it.")
     try:
         sizes = (
             ("text", len(task.text.encode()), MAX_TEXT_BYTES),

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from headrace import subjects
+from headrace.messages.base import MAX_DEPTH, too_deep
 from headrace.messages.entries import CallTool, Closed, Failed, Replied, Returned, ToolCall, Unknown
 from headrace.messages.revision import Plan, Route
 from headrace.run.calls import perform, together
@@ -37,7 +38,10 @@ class ValidCall:
 def parse_arguments(raw: str) -> dict[str, Any] | ToolResult:
     """The arguments as an object, or what to tell the model. Nothing is repaired."""
     try:
-        return _decode_arguments(raw.strip() or "{}")
+        arguments = _decode_arguments(raw.strip() or "{}")
+        if too_deep(arguments):
+            raise RecursionError(f"They are nested more than {MAX_DEPTH} deep")
+        return arguments
     except (msgspec.DecodeError, RecursionError) as error:
         if "truncated" in str(error):
             return ToolResult(CUT_OFF, True)

@@ -1,67 +1,118 @@
-"""Large bodies, in the object store under their hash."""
+"""Large bodies, in the object store under their hash.
+
+The buckets have the standard layout, so any NATS client can read and write them. They are not written
+through nats-py, which answers a lost acknowledgement by removing the chunks of an object that is stored.
+"""
 
 import asyncio
+from base64 import urlsafe_b64encode
+from hashlib import sha256
+from secrets import token_hex
 
-import nats.js.errors
-from nats.js.api import ObjectStoreConfig
-from nats.js.object_store import ObjectStore
+import msgspec
 
 from headrace import ids
-from headrace.bus.jetstream import Bus
-from headrace.errors import DamagedError, UnavailableError
+from headrace.bus.jetstream import STREAM_NOT_FOUND, Bus, RefusedError
+from headrace.errors import DamagedError
 from headrace.subjects import Subjects
 
 MAX_INLINE_BYTES = 256 << 10
-_TRANSFER_SECS = 30
+"""Anything larger goes here, and not into a message."""
+
+_CHUNK_BYTES = 128 << 10
+_TRANSFERS = 16
+
+
+class _Object(msgspec.Struct):
+    name: str
+    bucket: str
+    nuid: str
+    size: int = 0
+    chunks: int = 0
+    digest: str = ""
+    deleted: bool = False
 
 
 class Blobs:
     def __init__(self, bus: Bus, names: Subjects) -> None:
         self._bus = bus
         self._names = names
-
-    @property
-    def inline_bytes(self) -> int:
-        """Anything larger goes here, and not into a message."""
-        return min(MAX_INLINE_BYTES, self._bus.connection.max_payload // 4)
+        self._transfers = asyncio.Semaphore(_TRANSFERS)
 
     async def put(self, space: str, content: bytes) -> str:
-        name = ids.digest(content)
-
-        async def attempt() -> None:
-            async with asyncio.timeout(_TRANSFER_SECS):
-                bucket = await self._bucket(space)
-                try:
-                    await bucket.get_info(name)
-                except nats.js.errors.NotFoundError:
-                    await bucket.put(name, content)
-
-        await self._bus.persist(attempt)
+        """The chunks go first and the description last, so an object that can be found is whole."""
+        bucket, name = self._names.stream(space), ids.digest(content)
+        async with self._transfers:
+            found, seq = await self._find(bucket, name)
+            if found:
+                return name
+            if seq is None:
+                await self._create(bucket)
+            starts = range(0, len(content), _CHUNK_BYTES)
+            digest = "SHA-256=" + urlsafe_b64encode(sha256(content).digest()).decode()
+            ours = _Object(name, bucket, token_hex(11), len(content), len(starts), digest)
+            tail = 0
+            for start in starts:
+                tail = await self._add_chunk(ours, content[start : start + _CHUNK_BYTES], tail)
+            while not (found or await self._bus.append(_described(bucket, name), msgspec.json.encode(ours), seq or 0)):
+                found, seq = await self._find(bucket, name)
+            if found and found.nuid != ours.nuid:  # Another writer of the same content came first.
+                await self._bus.api(f"STREAM.PURGE.{_stream(bucket)}", {"filter": _chunks(ours)})
         return name
 
     async def get(self, space: str, name: str) -> bytes:
-        async def attempt() -> bytes:
-            async with asyncio.timeout(_TRANSFER_SECS):
-                return (await (await self._bucket(space)).get(name)).data or b""
-
-        try:
-            content = await self._bus.persist(attempt)
-        except (nats.js.errors.NotFoundError, nats.js.errors.DigestMismatchError):
-            content = None
-        if content is None or ids.digest(content) != name:
-            raise DamagedError(
-                f"The bucket {self._names.stream(space)} has no object whose name and BLAKE3 hash are {name}."
-            )
+        bucket = self._names.stream(space)
+        chunks: list[bytes] = []
+        async with self._transfers:
+            found, _ = await self._find(bucket, name)
+            seq = 0
+            while found and len(chunks) < found.chunks:
+                if (chunk := await self._bus.next(_stream(bucket), _chunks(found), seq)) is None:
+                    break
+                seq = chunk.seq
+                chunks.append(chunk.data)
+        content = b"".join(chunks)
+        if found is None or ids.digest(content) != name:
+            raise DamagedError(f"The bucket {bucket} has no object whose name and BLAKE3 hash are {name}.")
         return content
 
-    async def _bucket(self, space: str) -> ObjectStore:
-        """Made on first use, since most deployments start with no large body."""
-        name = self._names.stream(space)
-        jetstream = self._bus.connection.jetstream()
+    async def _add_chunk(self, stored: _Object, chunk: bytes, tail: int) -> int:
+        """Nobody else writes on this subject, so a chunk in the way is this one, whose answer was lost."""
+        while not (seq := await self._bus.append(_chunks(stored), chunk, tail)):
+            if (last := await self._bus.last(_stream(stored.bucket), _chunks(stored))) and last.seq != tail:
+                return last.seq
+        return seq
+
+    async def _find(self, bucket: str, name: str) -> tuple[_Object | None, int | None]:
+        """The object, and the last sequence of its description, which is None if there is no bucket."""
         try:
-            try:
-                return await jetstream.object_store(name)
-            except nats.js.errors.NotFoundError:
-                return await jetstream.create_object_store(name, ObjectStoreConfig(bucket=name))
-        except nats.js.errors.ServiceUnavailableError:
-            raise UnavailableError("the object store does not answer") from None
+            stored = await self._bus.last(_stream(bucket), _described(bucket, name))
+        except RefusedError as error:
+            if error.code != STREAM_NOT_FOUND:
+                raise
+            return None, None
+        if stored is None:
+            return None, 0
+        try:
+            found = msgspec.json.decode(stored.data, type=_Object)
+        except msgspec.DecodeError:
+            return None, stored.seq
+        return None if found.deleted else found, stored.seq
+
+    async def _create(self, bucket: str) -> None:
+        """On first use, since most deployments start with no large body."""
+        config = {"name": _stream(bucket), "subjects": [f"$O.{bucket}.C.>", f"$O.{bucket}.M.>"], "storage": "file"}
+        settings = {"discard": "new", "allow_rollup_hdrs": True, "allow_direct": True}
+        await self._bus.api(f"STREAM.CREATE.{_stream(bucket)}", config | settings)
+
+
+def _stream(bucket: str) -> str:
+    return f"OBJ_{bucket}"
+
+
+def _described(bucket: str, name: str) -> str:
+    return f"$O.{bucket}.M.{urlsafe_b64encode(name.encode()).decode()}"
+
+
+def _chunks(stored: _Object) -> str:
+    return f"$O.{stored.bucket}.C.{stored.nuid}"

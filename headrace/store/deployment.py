@@ -9,9 +9,8 @@ from typing import Any
 from nats.aio.client import Client as Connection
 
 from headrace import ids
-from headrace.bus.connection import check_version
+from headrace.bus.connection import check_server
 from headrace.bus.jetstream import STREAM_NOT_FOUND, Bus, RefusedError
-from headrace.errors import SetupError
 from headrace.store.blobs import Blobs
 from headrace.store.index import Index
 from headrace.store.journal import Journal
@@ -47,7 +46,7 @@ def stream_configs(names: Subjects) -> list[dict[str, Any]]:
 async def open_deployment(
     connection: Connection, root: str = DEFAULT_ROOT, *, patience_secs: float | None = PATIENCE_SECS
 ) -> AsyncIterator[Deployment]:
-    check_version(connection)
+    check_server(connection)
     bus = Bus(connection, PATIENCE_SECS)
     await bus.open()
     try:
@@ -61,8 +60,6 @@ async def open_deployment(
 
 async def _provision(bus: Bus, names: Subjects) -> Subjects:
     """Create the streams that are missing. Those that exist are left as their operator set them."""
-    if not bus.connection._server_info.get("jetstream"):
-        raise SetupError("The NATS server has no JetStream. Start it with -js, or add a `jetstream` block.")
 
     async def create(config: dict[str, Any]) -> dict[str, Any]:
         return await bus.api(f"STREAM.CREATE.{config['name']}", config)

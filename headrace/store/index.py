@@ -14,7 +14,7 @@ from headrace.errors import DamagedError
 from headrace.messages.base import FORMAT, decode_stored, encode
 from headrace.messages.index import Address, Catalog, Marker
 from headrace.messages.revision import Revision
-from headrace.store.blobs import Blobs
+from headrace.store.blobs import MAX_INLINE_BYTES, Blobs
 from headrace.subjects import BODIES, Subjects
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Index:
 
     async def put_revision(self, revision: Revision) -> None:
         data = encode(revision)
-        if len(data) > self._blobs.inline_bytes:
+        if len(data) > MAX_INLINE_BYTES:
             data = encode({"v": FORMAT, "blob": await self._blobs.put(BODIES, data)})
         await self._bus.append(self._names.index(f"revision.{revision.id}"), data, 0)
 

@@ -10,7 +10,7 @@ from headrace.bus.jetstream import Bus, Stored
 from headrace.errors import DamagedError
 from headrace.messages.base import FORMAT, decode_stored, encode
 from headrace.messages.entries import Body, Entry, Envelope, Fact
-from headrace.store.blobs import Blobs
+from headrace.store.blobs import MAX_INLINE_BYTES, Blobs
 from headrace.subjects import Subjects, bucket_space
 
 _envelopes = msgspec.json.Decoder(Envelope)
@@ -37,7 +37,7 @@ class Journal:
         envelope = Envelope(FORMAT, prev, cause, facts, trace=trace, body=body)
         data = encode(envelope)
         size = len(data)
-        if size > self._blobs.inline_bytes:
+        if size > MAX_INLINE_BYTES:
             blob = await self._blobs.put(_space(lane), data)
             data = encode(msgspec.structs.replace(envelope, body=None, blob=blob))
         seq = await self._bus.append(self._names.entry(run, lane), data, prev)

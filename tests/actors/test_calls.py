@@ -1,5 +1,6 @@
 """The call protocol, under the faults that a network and a server add."""
 
+import asyncio
 import re
 
 import pytest
@@ -117,3 +118,24 @@ async def test_an_order_that_cannot_be_read_fails_its_run_and_no_other(server, m
             assert result.state == "failed"
             assert "no object" in result.error
             assert (await client.run("Small.")).state == "completed"
+
+
+async def test_an_outage_longer_than_the_lease_takes_no_call_from_a_live_worker(server, model, agent, tmp_path):
+    notes, go = tmp_path / "notes", tmp_path / "go"
+    model.script = [call("note", path=str(notes), until=str(go)), "Done."]
+
+    async def all_running():
+        return len(lines(notes)) == 10
+
+    async with hosted(server.url, model, agent) as client, hosted(server.url, model, agent):
+        tickets = [await client.submit("Go.") for _ in range(10)]
+        await eventually(all_running)
+        server.kill()
+        await asyncio.sleep(2.5)  # The outage itself.
+        server.start()
+        model.script = lambda request: "Done."
+        await client.run("This ends only once orders flow again.", 30)
+        go.touch()
+        for ticket in tickets:
+            await client.wait(ticket, 30)
+    assert [text for request in model.requests for text in request.texts("tool")] == ["oo"] * 10

@@ -179,3 +179,33 @@ def test_tasks_go_to_their_agent_and_a_run_keeps_its_own(cli, model, make_agent,
     assert (red["response"], submit("--to", "blue", "--address", "same")["response"]) == ("red", "blue")
     assert submit("--run", red["run_id"])["response"] == "red"
     assert "belongs to the agent red" in submit("--run", red["run_id"], "--to", "blue", status=1)["error"]
+
+
+@pytest.mark.asyncio
+async def test_a_damaged_run_has_its_call_stopped_and_spoils_no_list_or_feed(server, model, agent, tmp_path):
+    model.script = stepping(tmp_path / "notes", until=str(tmp_path / "never"))
+
+    async def exists(name):
+        return (tmp_path / name).exists()
+
+    async with hosted(server.url, model, agent) as client:
+        healthy = await client.run("steps 0")
+        run = await client.run_id(ticket := await client.submit("steps 1"))
+        await eventually(lambda: exists("notes"))
+        await client.deployment.bus.publish(client.deployment.names.entry(run, subjects.CONTROL_LANE), b"rubbish")
+        assert (await client.wait(ticket, 30)).reason == "journal_damaged"
+        await eventually(lambda: exists("notes.stopped"))
+        assert healthy.run_id in [summary.run_id for summary in await client.runs()]
+        assert {event.run_id async for event in client.activity(follow=False)} == {run, healthy.run_id}
+
+
+@pytest.mark.asyncio
+async def test_a_backlog_of_large_tasks_does_not_cost_the_connection(server, model):
+    model.script = lambda request: model.requests.clear() or "Read."
+    async with Client.connect(server.url) as client:
+        for number in range(120):
+            task = b'{"task_id": "%d", "text": "%d%s"}' % (number, number, b"x" * 900_000)
+            await client.deployment.bus.publish(client.deployment.names.tasks, task)
+    async with hosted(server.url, model) as client:
+        assert {(await client.wait(str(number), 90)).state for number in range(120)} == {"completed"}
+        assert client.deployment.bus.reconnects == 0

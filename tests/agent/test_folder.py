@@ -42,7 +42,7 @@ def test_files_as_people_save_them_give_the_same_revision(make_agent, saved):
 def test_the_revision_follows_code_and_context_and_never_holds_an_env_file(make_agent):
     folder = make_agent(CLEAN | {"context/data/a.txt": "a"})
     ids = [load_agent(folder).revision.id]
-    for path in ("tools/greet.py", "context/data/a.txt", ".env", "context/.env", "context/data/.env"):
+    for path in ("tools/greet.py", "context/data/a.txt", ".env", "context/.env", "context/data/.env.local"):
         with (folder / path).open("a") as file:
             file.write("# secret\n")
         ids.append(load_agent(folder).revision.id)
@@ -58,7 +58,7 @@ def test_the_revision_follows_code_and_context_and_never_holds_an_env_file(make_
         ({"headrace.toml": "max_steps = 5"}, "belongs in another section"),
         ({"headrace.toml": "[limits]\nmax_steps = 0"}, "limits.max_steps"),
         ({"headrace.toml": "model = gpt"}, "not valid TOML.*line 1"),
-        ({"headrace.toml": 'name = "A.B"'}, "name"),
+        ({"headrace.toml": 'name = "Helper"'}, "lower-case letters.*name"),
         ({"headrace.toml": "", "Headrace.toml": ""}, "Keep one"),
         ({"instructions.md": "é".encode("utf-16")}, "not UTF-8"),
         ({"instructions.md": "x" * (2 << 20)}, "limit"),

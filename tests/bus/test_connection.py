@@ -22,6 +22,7 @@ async def test_a_server_that_is_down_is_named_without_its_password():
     message = await refusal(f"nats://me:hunter2@127.0.0.1:{port}")
     assert f"No NATS server answers at nats://127.0.0.1:{port}: Connection refused" in message
     assert "hunter2" not in message
+    assert "hun" not in await refusal(f"nats://me:hun,ter2@127.0.0.1:{port}")
 
 
 async def test_a_url_that_is_none_is_explained():
@@ -39,6 +40,27 @@ async def test_wrong_credentials_are_named(make_server, monkeypatch):
 
 async def test_a_server_without_jetstream_is_explained(make_server):
     assert "has no JetStream" in await refusal(make_server(jetstream="disabled").url)
+
+
+async def test_a_server_with_too_small_a_payload_is_explained(make_server):
+    assert "max_payload is 65,536" in await refusal(make_server(max_payload=65536).url)
+
+
+async def test_a_server_that_is_full_is_explained_and_waited_for(make_server, tmp_path, caplog):
+    server = make_server(jetstream={"store_dir": str(tmp_path / "small"), "max_file_store": 1 << 20})
+    async with Client.connect(server.url) as client:
+        client.deployment.bus.patience_secs = 3.5
+        with pytest.raises(UnavailableError, match="may be full"):
+            await client.submit("x" * (4 << 20))
+    assert "JetStream takes no work" in caplog.text
+
+
+async def test_the_client_goes_where_the_commands_do(server, monkeypatch, tmp_path):
+    with pytest.raises(SetupError, match="There is no folder"):
+        Client.connect(agent=tmp_path / "misspelt")
+    monkeypatch.setenv("HEADRACE_ROOT", "staging")
+    async with Client.connect(server.url) as client:
+        assert client.deployment.names.tasks == "staging.tasks"
 
 
 async def test_a_server_that_is_too_old_is_explained(server):

@@ -1,6 +1,8 @@
 import json
 import re
 
+from headrace.bus.embedded import EmbeddedServer
+from headrace.bus.embedded.home import default_data
 from headrace.testing import Reply, call
 from tests.support.waiting import wait_for
 
@@ -59,3 +61,13 @@ def test_doctor_says_what_works_and_what_to_do(cli):
     )
     cli.env = {}
     assert re.search(r"FAIL model .*OPENAI_API_KEY", cli("doctor", status=3).stdout)
+
+
+def test_undoing_an_edit_takes_effect_and_a_bare_publish_adds_no_agent(cli, model, make_agent):
+    model.script = lambda request: request.texts("system")[0][:2]
+    for version in ("v1", "v2", "v1"):
+        cli.stop()
+        cli.serve("up", "--agent", make_agent({"instructions.md": version}), "--without", "executor", *MODEL)
+    cli("publish", *MODEL)
+    wait_for(lambda: not EmbeddedServer(default_data()).is_running)
+    assert cli("submit", "Which?", "--wait").stdout == "v1\n"

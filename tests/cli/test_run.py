@@ -81,6 +81,7 @@ def test_an_interrupted_run_is_continued_in_place(cli, model, tmp_path, ending):
     process = cli.spawn("run", "Go.", "--workspace", project, *MODEL)
     wait_for(lambda: lines(project / "f"))
     assert str(project) in cli("run", "Too.", "--workspace", project, *MODEL, status=2).stderr
+    assert "No interrupted run" in cli("run", "--resume", status=2).stderr
     process.send_signal(ending)
     assert process.wait(30) == (130 if ending == signal.SIGINT else -ending)
     (run,) = cli.json("runs")
@@ -92,7 +93,7 @@ def test_an_interrupted_run_is_continued_in_place(cli, model, tmp_path, ending):
     assert model.requests[-1].texts("tool")[0] == UNKNOWN
     assert cli("run", "--resume", run["run_id"]).stdout == "Done.\n"
     assert cli("run", "--resume", run["run_id"], "And then?").stdout == "More.\n"
-    assert "No unfinished run" in cli("run", "--resume", status=2).stderr
+    assert "No interrupted run" in cli("run", "--resume", status=2).stderr
 
 
 def test_cancel_ends_a_run_whether_or_not_its_command_is_alive(cli, model, tmp_path):

@@ -217,12 +217,13 @@ def test_a_model_that_repeats_a_call_for_ever_is_stopped_and_the_run_goes_on():
         (("py", "[]"), "stop", "one JSON object"),
         (("py", "null"), "stop", "one JSON object"),
         (("py", '{"a":' * 100_000), "stop", "not run"),
+        (("py", '{"a":' * 100 + "1" + "}" * 100), "stop", "nested more than 64"),
         (("nope", "{}"), "stop", "The tools are: bash, read, py"),
         (("py", '{"content": "half a sen'), "stop", "cut off"),
         (("py", '{"content": "half a sen'), "length", "cut off"),
         (("py", ""), "length", "cut off"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_call_is_never_ordered_and_the_model_is_told_why(call, finish, told):
     journal = Journal()
