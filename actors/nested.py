@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace import ids, subjects
 from headrace.bus import reader
-from headrace.messages.base import encode
+from headrace.messages.base import MAX_DEPTH, encode, too_deep
 from headrace.messages.entries import Deliver, Entry, Requested
 from headrace.messages.history import ToolResult
 from headrace.store.deployment import Deployment
@@ -26,6 +26,8 @@ class Nested:
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         """Code that runs again and asks for the same things in the same order gets the stored results."""
+        if too_deep(arguments):
+            return ToolResult(f"The arguments are nested more than {MAX_DEPTH} deep.", "invalid")
         async with self._one_at_a_time:
             return await self._request(tool, arguments)
 

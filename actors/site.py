@@ -1,7 +1,7 @@
 """What the actors in one process share."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from headrace import ids
@@ -56,25 +56,20 @@ class Site:
         *,
         window: int,
         idle_secs: float = 0,
+        exclusive: bool = False,
     ) -> None:
         """Take the entries on `lanes` from every shard, holding up to `window` of each shard's at once."""
         names, run = self.deployment.names, self.options.only_run
-        if run is None:
-            await self.driver.consume(
-                [
-                    Queue(names.run_stream(n), name, names.entries(n, lane=lanes), handle, give_up, window, idle_secs)
-                    for n in range(names.shards)
-                ]
-            )
-            return
+        queue = Queue("", name, "", handle, give_up, window, idle_secs, exclusive=exclusive)
+        shards: Sequence[int] = range(names.shards)
+        if run:
+            # A filter cannot pick out a run's children, but they are on its shard, and no older than it.
+            async def if_ours(delivery: Delivery) -> None:
+                if ids.same_family(run, names.run_and_lane(delivery.stored.subject)[0]):
+                    await handle(delivery)
 
-        # A filter cannot pick out a run's children, but they are on its shard, and no older than it.
-        async def if_ours(delivery: Delivery) -> None:
-            if ids.same_family(run, names.run_and_lane(delivery.stored.subject)[0]):
-                await handle(delivery)
-
-        stream, subject = names.run_stream(names.shard(run)), names.entries(names.shard(run), lane=lanes)
-        name = f"{name}~{run}~{self.after}"
+            shards, name = [names.shard(run)], f"{name}~{run}~{self.after}"
+            queue = replace(queue, name=name, handle=if_ours, idle_secs=_PRIVATE_IDLE_SECS, after=self.after)
         await self.driver.consume(
-            [Queue(stream, name, subject, if_ours, give_up, window, _PRIVATE_IDLE_SECS, self.after)]
+            [replace(queue, stream=names.run_stream(n), subject=names.entries(n, lane=lanes)) for n in shards]
         )

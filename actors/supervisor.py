@@ -2,26 +2,21 @@
 
 from collections import OrderedDict
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 
-from headrace import ids, subjects
-from headrace.actors import answers, intake, timers
+from headrace import subjects
+from headrace.actors import answers, intake, sending, timers
+from headrace.actors.abandon import abandon
 from headrace.actors.driver import Delivery
 from headrace.actors.locks import KeyedLock
 from headrace.actors.runs import MAX_RUNS, Cached, Runs
 from headrace.actors.site import Site
-from headrace.errors import DamagedError
-from headrace.messages.base import encode
-from headrace.messages.entries import Call, ChildReported, Closed, Entry, Order, Rejected, Reported, Submitted, Tell
-from headrace.messages.live import Stop
-from headrace.run.reports import report
-from headrace.run.state import Ending, Owed, Run
+from headrace.messages.entries import Call, Closed, Entry
+from headrace.run.state import Owed, Run
 from headrace.store.deployment import Deployment
-from headrace.store.results import publish_result
 
 _WINDOW = 256
-_TOLD_ON: dict[type, str] = {Submitted: subjects.INBOX_LANE, ChildReported: subjects.CHILDREN_LANE}
 
 
 class Supervisor:
@@ -80,46 +75,17 @@ class Supervisor:
                 entry = await append(trace=run.trace)
                 stored.set_result(entry.seq if entry else None)
             return entry
-        await self._send(body)
+        await sending.before(deployment, body)
         entry = await append(trace=run.trace)
         if entry and isinstance(body, Closed):
-            _, role, pool, _ = owed.lane.split(".")
-            await deployment.bus.send(deployment.names.stop(role, pool), encode(Stop(run.id, body.call)))
+            await sending.stop(deployment, run.id, owed.lane, body.call)
         return entry
 
-    async def _send(self, order: Order | Closed) -> None:
-        """What an order puts elsewhere goes first, at least once. The order then says that it is there."""
-        if isinstance(order, Reported) and not order.private:
-            await publish_result(self._deployment, order.result)
-        elif isinstance(order, Tell):
-            await self._deployment.journal.push(
-                order.run, _TOLD_ON.get(type(order.fact), subjects.CONTROL_LANE), order.fact
-            )
-
     async def give_up(self, delivery: Delivery, error: Exception) -> None:
-        """The run cannot be folded, so fail each of its tasks that has no result."""
-        deployment = self._deployment
-        run, _ = deployment.names.run_and_lane(delivery.stored.subject)
-        reason = "journal_damaged" if isinstance(error, DamagedError) else "internal_error"
-        ending = Ending("failed", reason, str(error) if isinstance(error, DamagedError) else repr(error))
-        async with self._lock(run), aclosing(deployment.journal.read(run, lane=subjects.INBOX_LANE)) as inbox:
+        run, _ = self._deployment.names.run_and_lane(delivery.stored.subject)
+        async with self._lock(run):
             self._runs.drop(run)
-            with suppress(DamagedError):
-                async for entry in inbox:
-                    if isinstance(entry.body, Submitted | Rejected):
-                        await self._fail(run, entry.body, ending)
-
-    async def _fail(self, run_id: str, task: Submitted | Rejected, ending: Ending) -> None:
-        journal, lane = self._deployment.journal, subjects.result_lane(ids.key(task.task_id))
-        last = await journal.last(run_id, lane)
-        if last is None or (isinstance(last.body, Reported) and last.body.result.state == "waiting"):
-            # Counted as past every real fact, so that a parent takes this as the last word.
-            run = Run(run_id, facts=await journal.tail(run_id, subjects.FACT_LANES) + 1)
-            report(run, task, ending)
-            for owed in run.owed.values():
-                await self._send(owed.body)
-                if isinstance(owed.body, Reported):
-                    await journal.append(run_id, lane, owed.body, prev=last.seq if last else 0)
+            await abandon(self._deployment, run, error)
 
 
 def _opens_run(entry: Entry) -> bool:

@@ -24,7 +24,8 @@ from headrace.store.memories import StoredMemory
 log = logging.getLogger("headrace")
 
 MAX_ERROR_CHARS = 20_000
-_THREADS = 64
+_THREADS = 4096
+"""Made as needed, and more than the windows admit: a call is claimed, so it must not wait for a thread."""
 
 
 class CallOverError(Exception):

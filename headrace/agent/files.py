@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from headrace import ids
 from headrace.errors import SetupError
 from headrace.messages.config import Config
 
@@ -79,7 +80,8 @@ def as_config(table: dict[str, Any]) -> Config:
         return msgspec.convert(table, Config)
     except msgspec.ValidationError as error:
         unknown = re.search(r"unknown field `(.*?)`", str(error))
-        raise SetupError(f"{str(error).replace('`$.', '`')}.{spelling(unknown[1]) if unknown else ''}") from None
+        problem = str(error).replace("`$.", "`").replace(f"`str` matching regex {ids.NAME_PATTERN!r}", ids.NAME_RULE)
+        raise SetupError(f"{problem}.{spelling(unknown[1]) if unknown else ''}") from None
 
 
 def spelling(unknown: str, also: Iterable[str] = ()) -> str:

@@ -10,8 +10,7 @@ from headrace.actors.intake import admit
 from headrace.actors.model import check_model
 from headrace.agent.folder import LoadedAgent, load_agent, read_config
 from headrace.bus.embedded import EmbeddedServer
-from headrace.cli import output
-from headrace.cli.command import INTERRUPTED
+from headrace.cli import INTERRUPTED, output
 from headrace.cli.following import Follower
 from headrace.cli.people import user_name
 from headrace.cli.resume import find_run

@@ -1,6 +1,7 @@
 """`submit`."""
 
 import asyncio
+import signal
 import sys
 from contextlib import suppress
 from typing import Unpack
@@ -23,6 +24,7 @@ _POLL_SECS = 0.02
 def task_text(argument: str) -> str:
     if argument != "-":
         return argument
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # The event loop's own would not end the read.
     data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
     if len(data) > MAX_TEXT_BYTES:
         raise UsageError(f"The task on stdin is over the limit of {MAX_TEXT_BYTES:,} bytes. Shorten it.")

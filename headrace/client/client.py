@@ -13,6 +13,7 @@ from nats.aio.msg import Msg
 from typing_extensions import TypeForm
 
 from headrace import ids, subjects
+from headrace.agent.files import checked_folder
 from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.embedded.home import default_data
 from headrace.bus.jetstream import Stored
@@ -54,8 +55,9 @@ class Client:
     @classmethod
     def connect(cls, url: str | None = None, **where: Unpack[Where]) -> AbstractAsyncContextManager[Self]:
         agent, data = where.get("agent"), where.get("data")
-        embedded = EmbeddedServer(Path(data) if data else default_data(Path(agent) if agent else None))
-        return cls.at(url or os.environ.get("NATS_URL") or embedded, where.get("root", subjects.DEFAULT_ROOT))
+        embedded = EmbeddedServer(Path(data) if data else default_data(checked_folder(Path(agent)) if agent else None))
+        root = where.get("root") or os.environ.get("HEADRACE_ROOT") or subjects.DEFAULT_ROOT
+        return cls.at(url or os.environ.get("NATS_URL") or embedded, root)
 
     @classmethod
     @asynccontextmanager

@@ -17,6 +17,7 @@ from headrace.errors import UsageError
 from headrace.messages.base import encode
 from headrace.messages.schemas import schema_of
 from headrace.messages.wire import Command, File, Task, TaskOptions, checked_task
+from headrace.store.blobs import MAX_INLINE_BYTES
 from headrace.store.deployment import Deployment
 
 MAX_FILE_BYTES = 20 << 20
@@ -95,7 +96,7 @@ def attached(given: Sequence[Attachment]) -> tuple[File, ...]:
 async def publish(deployment: Deployment, task: Task) -> int:
     """Store the task, and return its sequence in the tasks stream."""
     data = encode(task := await with_files_stored(deployment, task))
-    if task.text and len(data) > deployment.blobs.inline_bytes:
+    if task.text and len(data) > MAX_INLINE_BYTES:
         blob = await deployment.blobs.put(subjects.BODIES, task.text.encode())
         data = encode(structs.replace(task, text="", text_blob=blob))
     return await deployment.bus.publish(deployment.names.tasks, data)

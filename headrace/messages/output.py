@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from headrace.messages.base import MAX_DEPTH, too_deep
+
 _FENCED = re.compile(r"\A```(?:json)?\s*(.*?)\s*```\Z", re.DOTALL | re.IGNORECASE)
 _MAX_PROBLEM_CHARS = 1000
 
@@ -33,6 +35,8 @@ def parse_output(text: str, schema: dict[str, Any]) -> tuple[Any, str | None]:
             value = msgspec.json.decode(text)
         except msgspec.DecodeError as error:
             return (text, None) if validator.is_valid(text) else (None, f"It is not JSON: {error}.")
+        if too_deep(value):
+            return None, f"It is nested more than {MAX_DEPTH} deep."
         problem = jsonschema.exceptions.best_match(validator.iter_errors(value))
     except (Unresolvable, RecursionError) as error:
         return None, f"It cannot be checked: {error}."[:_MAX_PROBLEM_CHARS]

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from headrace.errors import UsageError
-from headrace.messages.base import Data, encode
+from headrace.messages.base import MAX_DEPTH, Data, encode, too_deep
 from headrace.messages.behaviour import Generation, OnBusy
 
 MAX_TEXT_BYTES = 16 << 20
@@ -104,6 +104,9 @@ def checked_task(task: Task) -> Task:
         raise UsageError(f"The command `{task.command}` needs a `run_id` or an `address`.")
     if task.run_id and task.address:
         raise UsageError("A task has both `run_id` and `address`. Give one of them.")
+    options = task.options or TaskOptions()
+    if any(map(too_deep, (task.metadata, task.context, task.output_schema, *msgspec.structs.astuple(options)))):
+        raise UsageError(f"The task has JSON that is nested more than {MAX_DEPTH} deep. Flatten it.")
     try:
         sizes = (
             ("text", len(task.text.encode()), MAX_TEXT_BYTES),

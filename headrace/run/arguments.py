@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from headrace.messages.base import MAX_DEPTH, too_deep
 from headrace.messages.history import ToolCall, ToolResult
 from headrace.messages.revision import Plan, Route
 
@@ -42,7 +43,10 @@ def invalid_arguments(error: Exception) -> str:
 def parse_arguments(raw: str) -> dict[str, Any] | ToolResult:
     """The arguments as an object, or what to tell the model."""
     try:
-        return _decode_arguments(raw.strip() or "{}")
+        arguments = _decode_arguments(raw.strip() or "{}")
+        if too_deep(arguments):
+            raise RecursionError(f"They are nested more than {MAX_DEPTH} deep")
+        return arguments
     except (msgspec.DecodeError, RecursionError) as error:
         if "truncated" in str(error):
             return invalid(CUT_OFF)
