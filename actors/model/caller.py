@@ -17,6 +17,7 @@ from headrace.actors.model.sender import Sender, Watcher
 from headrace.actors.model.summary import summary_request
 from headrace.actors.model.target import Target, provider_of, resolve
 from headrace.messages.base import encode
+from headrace.messages.behaviour import Generation
 from headrace.messages.config import Config
 from headrace.messages.entries import CallModel, Failed, Replied
 from headrace.messages.output import parse_output
@@ -45,6 +46,12 @@ class Question:
     turn: Turn
     revision: Revision
     live: Watcher
+
+    @property
+    def generation(self) -> Generation:
+        if self.turn.task.options or self.order.generation:
+            return self.turn.generation.overridden(self.order.generation)
+        return self.turn.behaviour  # The same, without the copies.
 
     @property
     def models(self) -> list[str | None]:
@@ -112,7 +119,7 @@ class Caller:
 
     async def _step(self, question: Question, target: Target, has_fallback: bool) -> Replied:
         run, turn, config = question.run, question.turn, question.revision.config
-        generation = turn.generation.overridden(question.order.generation)
+        generation = question.generation
         subject = Subject(run, turn, question.revision, offered_tools(turn.plan, generation))
         settings, options = settings_for(target, generation, subject.tools), checked_options(generation)
         if options and target.provider != provider_of(config, question.order.model):

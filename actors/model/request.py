@@ -43,7 +43,8 @@ class Request:
 
 
 def offered_tools(plan: Plan, generation: Generation) -> tuple[str, ...]:
-    names = active_tools(plan, generation)
+    narrowed = plan.behaviour.active_tools is not None or generation.active_tools is not None
+    names = active_tools(plan, generation) if narrowed else tuple(plan.routes)
     if generation.tool_order is None:
         return names
     return tuple(dict.fromkeys((*(name for name in generation.tool_order if name in names), *sorted(names))))
