@@ -20,6 +20,7 @@ PAGE = (Path(__file__).parents[1] / "subjects.md").read_text()
 TOKENS = {
     **dict.fromkeys(["SHARD", "NUMBER"], r"\d+"),
     **dict.fromkeys(["POOL", "TARGET", "AGENT"], r"[\w-]+"),
+    "DATE": r"\d{4}-\d\d-\d\d",
     "RUN": "[0-9a-f]{20}",
     "KEY": "[0-9a-f]{32}",
     "ID": "[0-9a-f]{16}",
@@ -56,9 +57,10 @@ SUBJECTS = rows("For any NATS client") | rows("Between actors")
 def test_the_page_lists_every_message_and_field():
     assert list(rows("`Task`")) == fields(wire.Task)
     assert list(rows("`Result`")) == fields(wire.Result)
+    assert list(rows("`Answer`")) == fields(wire.Answer)
     bodies = tags(*get_args(entries.Body))
     assert set(rows("Entries")) == set(fields(entries.Envelope)) | bodies
-    documents = (wire.Task, wire.Result, index.Catalog, index.Marker, index.Address, revision.Revision)
+    documents = (wire.Task, wire.Result, wire.Answer, index.Catalog, index.Marker, index.Address, revision.Revision)
     listed = {name for cells in SUBJECTS.values() for name in cells[0]}
     assert listed == bodies | tags(live.Delta, live.Stop) | {document.__name__ for document in documents}
 
@@ -66,17 +68,42 @@ def test_the_page_lists_every_message_and_field():
 @pytest.mark.asyncio
 async def test_the_page_lists_just_what_a_deployment_uses(server, model, make_agent, tmp_path):
     tool = "import headrace\n@headrace.tool\ndef large() -> str:\n    return 'x' * 300_000\n"
-    agent = make_agent({"tools/t.py": tool, "context/a": ""})
-    model.script = [Reply("First.") + call("large"), call("bash", command="touch began; sleep 60")]
+    settings = f"""
+        model = "limited"
+        memory = "person"
+        code_execution = "sandbox"
+        limits.daily_cost_usd = 1
+        approval = {{ require = ["request_approval"], expire_secs = 0.01 }}
+        [models.limited]
+        model = "openai/scripted"
+        url = "{model.url}"
+        input_price = 1
+        output_price = 1
+        max_concurrent = 1
+        requests_per_minute = 60000
+    """
+    agent = make_agent(
+        {"headrace.toml": settings, "tools/t.py": tool, "context/a": "", "agents/kid/instructions.md": ""}
+    )
+    steps = [
+        Reply("First.") + call("large") + call("remember", text="A fact.") + call("kid", task="Child."),
+        call("request_approval", action="Never answered.") + call("run_python", code="tools.list_files()"),
+        call("bash", command="touch began; sleep 60"),
+    ]
+    model.script = lambda request: "Done." if "Child." in request.texts("user")[0] else steps[request.step]
     async with hosted(server.url, model, kinds=()) as watcher:
         traffic = await watcher.connection.subscribe("headrace.>")
         readers = await watcher.connection.subscribe("$JS.API.CONSUMER.CREATE.*.*.>")
+        refusals = await watcher.connection.subscribe("headrace.refused.*")
         await watcher.connection.flush()
-        async with hosted(server.url, model, agent, KINDS, data=tmp_path / "data") as client:
+        async with hosted(server.url, None, agent, KINDS, data=tmp_path / "data") as client:
             run = await client.run_id(ticket := await client.submit("Go.", agent="helper", address="here"))
             await eventually(lambda: asyncio.to_thread(lambda: list(tmp_path.glob("data/workspaces/*/began"))))
             await client.cancel(run)
             await client.wait(ticket)
+            await client.retire(run)
+            await client.connection.jetstream().publish("headrace.answers", b"{}")
+            await refusals.next_msg(30)
             await client.deployment.journal.push(run, subjects.fault_lane("host", "default"), entries.Faulted(0, ""))
         await watcher.connection.flush()
 
@@ -84,9 +111,11 @@ async def test_the_page_lists_just_what_a_deployment_uses(server, model, make_ag
         for _ in range(traffic.pending_msgs):
             message = await traffic.next_msg()
             used.add(key := row_for(message.subject, SUBJECTS))
-            document = json.loads(message.data)
-            assert document.get("body", document).get("type", SUBJECTS[key][0][0]) in SUBJECTS[key][0]
-            assert ("v" in document) == (".run." in key or ".index." in key)
+            document = json.loads(message.data or "{}")
+            if kind := document.get("body", document).get("type"):
+                assert kind in SUBJECTS[key][0]
+            if re.match(r"headrace\.(run|index|memory|meter\.cost)\.", key):
+                assert document["v"] == 1
         assert used == set(SUBJECTS)
 
         consumers = {(await readers.next_msg()).subject.split(".")[5] for _ in range(readers.pending_msgs)}

@@ -14,7 +14,7 @@ from headrace.actors.model.shared import SharedValues
 from headrace.actors.model.slots import Slots
 from headrace.actors.model.target import Target
 from headrace.bus.jetstream import Bus
-from headrace.messages.base import Data, encode
+from headrace.messages.base import FORMAT, Data, encode
 from headrace.subjects import Subjects
 
 T = TypeVar("T")
@@ -26,6 +26,7 @@ _MAX_CALLS = 4096
 
 
 class _Day(Data, frozen=True):
+    v: int
     cost_usd: float = 0
     dearest_usd: float | None = None
 
@@ -61,7 +62,7 @@ class Limits:
         """Around a call and its `charge`. Only as many calls run at once as the rest of the cap can pay for."""
 
         async def limit() -> int:
-            day, _ = await self._read(await self._today(agent), _Day())
+            day, _ = await self._read(await self._today(agent), _Day(FORMAT))
             if day.cost_usd >= cap_usd:
                 raise ModelError(
                     "daily_cost_budget",
@@ -77,11 +78,11 @@ class Limits:
 
     async def charge(self, agent: str, cost_usd: float) -> None:
         def added(day: _Day) -> _Day:
-            return _Day(round(day.cost_usd + cost_usd, 12), max(day.dearest_usd or 0, cost_usd))
+            return _Day(FORMAT, round(day.cost_usd + cost_usd, 12), max(day.dearest_usd or 0, cost_usd))
 
         subject = await self._today(agent)
         async with self._meters.in_line(subject):
-            await self._change(subject, _Day(), added)
+            await self._change(subject, _Day(FORMAT), added)
 
     async def _today(self, agent: str) -> str:
         return self._names.meter(f"cost.{agent}.{(await self._now()).date()}")

@@ -33,7 +33,7 @@ async def note(path: str, text: str = "x", until: str = "", result_bytes: int = 
 @asynccontextmanager
 async def hosted(url, model, folder=None, kinds=NO_SANDBOX, **options):
     """A client, on a connection of its own that also carries these actors."""
-    agent = load_agent(folder, model=model.endpoint)
+    agent = load_agent(folder, model=model and model.endpoint)
     async with Client.connect(url) as client:
         await agent.publish(client.deployment)
         async with serve(client.connection, Options(agent=agent, **{"drain_secs": 0} | options), kinds):
