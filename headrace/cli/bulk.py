@@ -10,6 +10,7 @@ from headrace.cli.settling import Settler
 from headrace.cli.target import Target
 from headrace.client.stalls import Lookout
 from headrace.client.tasks import new_task
+from headrace.errors import UsageError
 from headrace.messages.entries import CancelRequested
 from headrace.messages.wire import Task
 from headrace.run.state import Run
@@ -83,6 +84,8 @@ async def move(target: Target, selection: Selection, stalled: bool) -> None:
     async with target.client() as client:
         settler, lookout = Settler(client.deployment), Lookout(client.deployment)
 
+        refusals: dict[str, str] = {}
+
         async def shift(run_id: str) -> str | None:
             run = await settler.settle(run_id)
             if not selection.runs and not (
@@ -91,13 +94,19 @@ async def move(target: Target, selection: Selection, stalled: bool) -> None:
                 return None
             if stalled and not any(stall.command == f"headrace move {run_id}" for stall in await lookout.stalls(run)):
                 return None
-            if revision := await client.move(run_id):
-                await settler.settle(run_id)
+            try:
+                revision = await client.move(run_id)
+            except UsageError as error:
+                refusals[run_id] = str(error)
+                return None
+            await settler.settle(run_id)
             return revision
 
         chosen = list(await select(target, client, selection))
         revisions = await for_each(chosen, shift, Progress("Checked", len(chosen)))
     for run_id, revision in zip(chosen, revisions, strict=True):
+        if run_id in refusals:
+            continue
         if target.json and (revision or selection.runs):
             output.json({"run_id": run_id, "moved": bool(revision), "revision": revision})
         elif revision:
@@ -106,6 +115,8 @@ async def move(target: Target, selection: Selection, stalled: bool) -> None:
             output.line(f"Run {run_id} has no turn that needs moving.")
     if not selection.runs:
         output.note(f"Moved {_count(sum(map(bool, revisions)), 'run')}.")
+    if refusals:
+        raise UsageError("\n".join(dict.fromkeys(refusals.values())))
 
 
 def _unfinished(run: Run, queued: bool) -> list[str]:

@@ -1,5 +1,6 @@
 """`run`: one task to its end, on actors in a pool of its own."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -153,6 +154,9 @@ async def _old_run(client: Client, target: Target, request: Request, task: Task 
     in_place = Path(plan.workspace.in_place) if plan.workspace.in_place else None
     # Others can write to a shared server, so there a journal cannot open a folder on this host by itself.
     workspace = _folder(request.workspace or (None if target.nats else in_place))
+    if task and workspace != in_place:
+        resume = f"headrace run --resume {state.id} TEXT --workspace {shlex.quote(str(in_place))}{target.flags}"
+        raise UsageError(f"Run {state.id} works in place, which only `run` allows on this server. Go on with: {resume}")
     if workspace != in_place:
         raise UsageError(f"Run {state.id} needs {f'--workspace {in_place}' if in_place else 'no --workspace'}.")
     if request.files and not text:

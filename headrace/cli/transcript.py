@@ -1,6 +1,7 @@
 """Events as lines that a person reads."""
 
 import sys
+from collections import deque
 from typing import TextIO
 
 from headrace.cli import asides, output
@@ -12,6 +13,7 @@ from headrace.messages.live import Delta
 from headrace.messages.wire import Result, Usage
 
 _MAX_LINES = 12
+_REMEMBERED_TASKS = 1000
 _MAX_LINE_CHARS = 400
 _CONFIGURATION_REASONS = ("no_model", "unknown_model", "missing_credentials", "invalid_credentials", "unknown_agent")
 
@@ -23,6 +25,7 @@ class Transcript:
         self._shown: dict[tuple[str, str], int] = {}
         """For each call in progress, how far its live text has come."""
         self._open_line: tuple[str, str] | None = None
+        self._tasks: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED_TASKS)
         self._summaries: set[tuple[str, str]] = set()
         self._callbacks: dict[tuple[str, str], entries.CallBack] = {}
         self.last_reply: tuple[str, str] | None = None
@@ -40,7 +43,10 @@ class Transcript:
                 self._lines(run, body.text, "  ", "dim")
             case Delta():
                 self._delta(body)
+            case entries.Submitted() if (run, body.task_id) in self._tasks:
+                pass  # Intake stores a task at least once.
             case entries.Submitted():
+                self._tasks.append((run, body.task_id))
                 attached = "".join(f"\n(attached: {file.name})" for file in body.files)
                 self._lines(run, f"({body.command})" if body.command else body.text.rstrip() + attached, "> ", "cyan")
             case entries.Rejected():

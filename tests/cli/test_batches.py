@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from headrace import BlockingClient
+from headrace import BlockingClient, Client
 from headrace.testing import Raw, call
-from tests.support.waiting import wait_for
+from tests.support.waiting import eventually
 
 MODEL = ("--model", "openai/scripted")
 UP = ("up", "--without", "executor", *MODEL)
@@ -86,17 +86,26 @@ def test_cancel_by_state_ends_the_turn_and_what_is_queued_behind_it(cli, client,
     assert "--state" in cli("cancel", status=2).stderr
 
 
-def test_a_submit_that_is_killed_is_finished_by_the_same_command(cli, client, server, tmp_path):
-    cli("publish", *MODEL)
-    batch = write(tmp_path / "many.jsonl", *["again"] * 2000)
-
-    async def stored():
-        deployment = client._client.deployment
-        return (await deployment.bus.api(f"STREAM.INFO.{deployment.names.task_stream}"))["state"]["messages"]
-
-    process = cli.spawn("submit", "--batch", batch)
-    wait_for(lambda: client._portal.call(stored))
-    process.kill()
-    task_ids = cli("submit", "--batch", batch).stdout.split()
-    assert len(set(task_ids)) == 2000
-    assert client._portal.call(stored) > 2000
+@pytest.mark.asyncio
+async def test_a_submit_that_is_killed_is_finished_by_the_same_command_with_the_same_ids(cli, server, tmp_path):
+    command = (
+        "submit",
+        "--batch",
+        write(tmp_path / "many.jsonl", *["again"] * 1000),
+        "--to",
+        "a",
+        "--nats",
+        server.url,
+    )
+    async with Client.connect(server.url) as client:
+        bus, names = client.deployment.bus, client.deployment.names
+        process = cli.spawn(*command)
+        await eventually(lambda: bus.last(names.task_stream, names.tasks))
+        process.kill()
+        task_ids = set(cli(*command).stdout.split())
+        stored, after = [], 0
+        while message := await bus.next(names.task_stream, names.tasks, after):
+            stored.append(json.loads(message.data)["task_id"])
+            after = message.seq
+    assert len(stored) > len(task_ids) == 1000
+    assert set(stored) == task_ids

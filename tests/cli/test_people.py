@@ -82,7 +82,11 @@ def test_a_terminal_is_asked_inline_and_sees_the_whole_arguments(cli, model, mak
         call("note", path=str(log), text="refused"),
         call("note", path=str(log), text="left open"),
     ]
-    terminal = Terminal(cli, "run", "Go.", *at(make_agent(GATED)), *MODEL)
+    agent = at(make_agent(GATED))
+    killed = Terminal(cli, "run", "Go.", *agent, *MODEL).shows("Answer: ").process
+    killed.kill()
+    killed.wait()
+    terminal = Terminal(cli, "run", "--resume", *agent)
     terminal.shows("| Which colour?").shows("Answer: ").type("Blue\ny\n")
     terminal.shows("a" * 3000 + r"\u001b[31m\u200b\u202eend").shows("Approve? ").type("yes if it is short\n")
     terminal.shows("Approve? ", 2)
@@ -151,6 +155,7 @@ def test_a_run_whose_tools_changed_goes_on_only_when_moved_and_loses_its_approva
     model.script = lambda request: last_results(request) if request.step else call("note", path=str(log))
     run = cli.json("run", "Go.", *at(folder), *MODEL, status=4)["run_id"]
     cli("approve", run)
+    assert f"headrace run --resume {run} --move" in cli("move", run, status=2).stderr
     (folder / "tools/notes.py").write_text(TOOLS + "\nNEW = True\n")
     assert "--move" in cli("run", "--resume", *at(folder), status=3).stderr
     assert "the agent was upgraded" in cli("run", "--resume", "--move", *at(folder)).stdout

@@ -60,7 +60,8 @@ async def test_a_follower_outlives_a_restart_of_the_server(server, model, agent,
                     server.start()
                 if isinstance(event.body, Reported):
                     break
-        assert seen == [entry.body for entry in (await client.show(run)).entries]
+        # Intake may store the task again later, if its acknowledgement died with the server.
+        assert seen == [entry.body for entry in (await client.show(run)).entries][: len(seen)]
     assert sum(isinstance(body, Replied) for body in seen) == 31
 
 

@@ -13,7 +13,7 @@ from headrace.errors import UsageError
 from headrace.messages.entries import Replied, Submitted
 from headrace.messages.live import Delta
 from headrace.messages.wire import File
-from headrace.testing import Reply, call
+from headrace.testing import Raw, Reply, call
 from tests.support.hosting import NO_SANDBOX, hosted
 from tests.support.waiting import bodies, wait_for
 
@@ -56,6 +56,19 @@ async def test_a_waiting_result_is_not_returned_once_it_is_answered(server, mode
         assert (await client.wait(await client.answer(first.run_id, "2"))).response == "Thanks."
         assert await client.retire(first.run_id) and not await client.retire(first.run_id)
         assert (await client.runs())[0].state == (await client.show(first.run_id)).state == "retired"
+
+
+def test_a_run_is_retried_compacted_and_cleared(headrace_stack):
+    stack = headrace_stack([Raw("No.", 400, {})], kinds=NO_SANDBOX)
+    client, model = stack.client, stack.model
+    run = client.run("Long. " * 100).run_id
+    model.script = lambda request: "Short."
+    assert client.wait(client.retry(run)).response == "Short."
+    assert client.wait(client.compact(run)).reason == "compacted"
+    assert client.wait(client.clear(run)).reason == "cleared"
+    client.run("Anew.", run_id=run)
+    assert model.requests[-1].texts("user") == ["Anew."]
+    assert client.move(run) is None
 
 
 def test_output_comes_back_in_the_callers_type(headrace_stack):
