@@ -1,5 +1,6 @@
 """The supervisor: folds each fact into its run, and writes what the run then owes. Any number may run."""
 
+import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,6 +18,7 @@ from headrace.run.state import Owed, Run
 from headrace.store.deployment import Deployment
 
 _WINDOW = 256
+_PROMPT_SECS = 1
 
 
 class Supervisor:
@@ -24,6 +26,7 @@ class Supervisor:
         self._deployment = deployment
         self._runs = runs
         self._lock = KeyedLock()
+        self._since = time.time()
         self._at_rest: OrderedDict[str, int] = OrderedDict()
         """For runs that have no turn or are waiting, their last fact. It spares a read for each late delivery."""
 
@@ -35,8 +38,14 @@ class Supervisor:
             cached = self._runs.get(run)
             streak, cached.streak = cached.streak, None
             entry = await self._deployment.journal.decode(delivery.stored)
-            if streak is delivery.streak or _opens_run(entry):
+            if streak is delivery.streak:
                 self._runs.fold(cached, entry)
+            elif entry.lane == subjects.INBOX_LANE and not entry.prev:
+                self._runs.fold(cached, entry)
+                cached.read_through = max(cached.read_through, entry.seq)
+                # A run's first fact needs no read. But if it has lain for a while, the run may be cancelled by now.
+                if entry.at < max(self._since, time.time() - _PROMPT_SECS):
+                    await self._runs.catch_up(cached)
             elif entry.seq > cached.run.seq:
                 await self._runs.catch_up(cached)
             cached.streak = delivery.streak
@@ -86,10 +95,6 @@ class Supervisor:
         async with self._lock(run):
             self._runs.drop(run)
             await abandon(self._deployment, run, error)
-
-
-def _opens_run(entry: Entry) -> bool:
-    return entry.lane == subjects.INBOX_LANE and not entry.prev
 
 
 @asynccontextmanager

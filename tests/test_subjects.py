@@ -111,7 +111,7 @@ async def test_the_page_lists_just_what_a_deployment_uses(server, model, make_ag
         for _ in range(traffic.pending_msgs):
             message = await traffic.next_msg()
             used.add(key := row_for(message.subject, SUBJECTS))
-            document = json.loads(message.data or "{}")
+            document = json.loads(message.data) if message.data.startswith(b"{") else {}
             if kind := document.get("body", document).get("type"):
                 assert kind in SUBJECTS[key][0]
             if re.match(r"headrace\.(run|index|memory|meter\.cost)\.", key):

@@ -4,7 +4,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from headrace import Client, subjects
+from headrace import Client, Task, subjects
+from headrace.actors.intake import admit
+from headrace.agent.folder import load_agent
 from headrace.errors import DamagedError
 from headrace.messages.entries import Closed, Replied, Returned
 from headrace.run import workers
@@ -209,3 +211,14 @@ async def test_a_backlog_of_large_tasks_does_not_cost_the_connection(server, mod
     async with hosted(server.url, model) as client:
         assert {(await client.wait(str(number), 90)).state for number in range(120)} == {"completed"}
         assert client.deployment.bus.reconnects == 0
+
+
+@pytest.mark.asyncio
+async def test_a_run_that_was_cancelled_while_no_supervisor_was_up_calls_no_model(server, model):
+    agent = load_agent(model=model.endpoint)
+    async with hosted(server.url, model, kinds=["model"]) as client:
+        await admit(client.deployment, Task("t", "Never."), "a" * 20, agent.revision.plan(agent.revision.id))
+        await client.cancel("a" * 20)
+        async with hosted(server.url, model, kinds=["supervisor"]):
+            assert (await client.wait("t", 30)).state == "cancelled"
+        assert not await client.deployment.journal.tail("a" * 20, "order.model.>")
