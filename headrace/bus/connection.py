@@ -16,9 +16,12 @@ MIN_PAYLOAD_BYTES = 1 << 20
 
 
 async def connect(
-    url: str, *, nkey_seed: str | None = None, on_lost: Callable[[], Awaitable[None]] | None = None
+    url: str, *, nkey_seed: str | None = None, on_lost: Callable[[Connection], Awaitable[None]] | None = None
 ) -> Connection:
-    """`url` may list several servers, with commas. The seed defaults to `NATS_NKEY_SEED`."""
+    """`url` may list several servers, with commas. The seed defaults to `NATS_NKEY_SEED`.
+
+    `on_lost` is awaited after each failed try to connect again.
+    """
     connection = Connection()
     failures: list[Exception] = []
     servers = [server.strip() for server in url.split(",")]
@@ -28,12 +31,12 @@ async def connect(
     async def on_error(error: Exception) -> None:
         failures[:] = [error]
         log.debug("NATS: %r", error)
+        if on_lost and connection.is_reconnecting:
+            await on_lost(connection)
 
     async def on_disconnected() -> None:
         if connection.is_reconnecting:
             log.warning("Lost the NATS server. Work goes on when it is back.")
-            if on_lost:
-                await on_lost()
 
     try:
         await connection.connect(

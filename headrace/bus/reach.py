@@ -14,6 +14,7 @@ from headrace.errors import HeadraceError
 log = logging.getLogger("headrace")
 
 _CLOSE_SECS = 2
+_REVIVE_SECS = 5
 
 
 @asynccontextmanager
@@ -24,21 +25,18 @@ async def reach(server: str | EmbeddedServer) -> AsyncIterator[Connection]:
             yield connection
         return
 
-    async def revive() -> None:
+    async def revive(connection: Connection) -> None:
         try:
             await asyncio.to_thread(server.ensure)
         except HeadraceError as error:
             log.error("%s", error)
-        if server.url == url and server.is_running:
-            return
-        # Ending now is better than waiting for ever on a port that the server has left.
-        closers.add(asyncio.create_task(connection.close()))
+            await asyncio.sleep(_REVIVE_SECS)
+        if not connection.is_closed:
+            connection.set_server_pool([server.url])  # Another program may have taken its port.
 
-    closers: set[asyncio.Task[None]] = set()
     try:
         await asyncio.to_thread(server.ensure)
-        url = server.url
-        async with _closing(await connect(url, nkey_seed=server.seed, on_lost=revive)) as connection:
+        async with _closing(await connect(server.url, nkey_seed=server.seed, on_lost=revive)) as connection:
             yield connection
     finally:
         server.release()

@@ -24,7 +24,7 @@ async def cancel(target: Target, selection: Selection, queued: bool) -> None:
         settler = Settler(client.deployment)
 
         async def stop(run_id: str) -> list[str]:
-            run = await settler.settle(run_id)
+            run = await settler.read(run_id)
             only = chosen[run_id]
             meant = [task for task in _unfinished(run, queued) if only is None or task in only]
             meant *= selection.has_state(run.state)
@@ -87,7 +87,7 @@ async def move(target: Target, selection: Selection, stalled: bool) -> None:
         refusals: dict[str, str] = {}
 
         async def shift(run_id: str) -> str | None:
-            run = await settler.settle(run_id)
+            run = await settler.read(run_id)
             if not selection.runs and not (
                 run.turn and selection.has_state(run.state) and not subjects.is_private(run.turn.plan.pools.host)
             ):

@@ -21,7 +21,7 @@ from headrace.errors import UsageError
 from headrace.messages.revision import Plan
 from headrace.messages.wire import Command, Task
 from headrace.run.state import Run
-from headrace.store.runs import checked_run, load
+from headrace.store.runs import load
 
 
 async def send(target: Target, text: str, wait: bool, **fields: Unpack[TaskFields]) -> int:
@@ -34,10 +34,8 @@ async def order(target: Target, run_id: str, command: Command, wait: bool) -> in
 
 async def retire(target: Target, run_id: str) -> None:
     async with target.client() as client:
-        settler = Settler(client.deployment)
-        await settler.settle(await checked_run(client.deployment, run_id))
         changed = await client.retire(run_id)
-        await settler.settle(run_id)
+        await Settler(client.deployment).settle(run_id)
     if target.json:
         output.json({"run_id": run_id, "retired": True})
     else:

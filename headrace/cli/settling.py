@@ -18,11 +18,7 @@ class Settler:
         return cached.run
 
     async def settle(self, run_id: str) -> Run:
-        """Its children too, and then the run again for what they told it.
-
-        Call this also before a fact that closes calls. An order that is still unwritten by then would be
-        written, and started, by a supervisor that comes up later and reads the run from its beginning.
-        """
+        """Its children too, and then the run again for what they told it."""
         run = self._runs.get(run_id).run
         await self._supervisor.settle(run_id)
         if not (run.turn and run.turn.children):

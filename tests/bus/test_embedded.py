@@ -8,7 +8,7 @@ import nats
 import psutil
 import pytest
 
-from headrace import BlockingClient
+from headrace import BlockingClient, Client
 from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.embedded.binary import find_server
 from headrace.errors import SetupError
@@ -60,6 +60,30 @@ def test_it_moves_to_another_port_when_its_own_is_taken(tmp_path):
     server.wait_until_stopped()
     with socket.create_server(("127.0.0.1", int(url.rpartition(":")[2]))), EmbeddedServer(tmp_path) as server:
         assert server.url != url
+
+
+@pytest.mark.asyncio
+async def test_its_users_follow_it_to_another_port(tmp_path):
+    server = EmbeddedServer(tmp_path)
+    async with Client.at(server) as client:
+        url = server.url
+        os.kill(server.pid, signal.SIGKILL)
+        server.wait_until_stopped()
+        with wait_for(lambda: taken(url)):
+            assert await client.runs() == []
+            assert server.url != url
+
+
+def taken(url):
+    """The port, held by a socket that accepts nobody."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        holder.bind(("127.0.0.1", int(url.rpartition(":")[2])))
+    except OSError:
+        return holder.close()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+    return holder
 
 
 def test_a_user_who_comes_as_the_last_one_leaves_gets_a_server(tmp_path):

@@ -22,6 +22,7 @@ _START_SECS = 120
 """A server reads its streams before it listens."""
 _POLL_SECS = 0.004
 _LAUNCHES = 3
+_PORT_TRIES = 50
 
 
 class EmbeddedServer:
@@ -159,9 +160,9 @@ def _try_lock(file: IO[bytes], kind: int) -> bool:
 
 
 def _free_port(preferred: int) -> int:
-    try:
-        probe = socket.create_server(("127.0.0.1", preferred))
-    except OSError:
-        probe = socket.create_server(("127.0.0.1", 0))
-    with probe:
-        return int(probe.getsockname()[1])
+    """A server that was just killed can let go of its lock a moment before its port."""
+    for port in (*[preferred] * _PORT_TRIES, 0):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)) as probe:
+            return int(probe.getsockname()[1])
+        time.sleep(_POLL_SECS)
+    raise SetupError("No port on 127.0.0.1 is free for the embedded server. Name a server with --nats.")

@@ -15,7 +15,7 @@ from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.reach import reach
 from headrace.errors import SetupError, UsageError
 from headrace.messages.sandbox import SandboxPolicy
-from headrace.run.tools import UNKNOWN
+from headrace.run.workers import UNKNOWN
 from headrace.testing import call
 
 

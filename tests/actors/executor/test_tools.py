@@ -1,16 +1,15 @@
 import io
 import tarfile
-from pathlib import Path
 
 import pytest
 
-from headrace.actors.calls import Job
+from headrace import Task
+from headrace.actors import KINDS
 from headrace.actors.executor.folders import Folders
-from headrace.actors.executor.tools import Tools
-from headrace.actors.site import Options, Site
-from headrace.messages.entries import CallTool
-from headrace.messages.revision import Workspace
+from headrace.actors.intake import admit
+from headrace.agent.folder import load_agent
 from headrace.testing import call
+from tests.support.hosting import hosted
 
 
 def results(stack):
@@ -48,9 +47,16 @@ def test_a_seed_that_leads_outside_leaves_nothing_behind(tmp_path, name):
 
 
 @pytest.mark.asyncio
-@pytest.mark.parametrize("own", [None, Path("/projects/mine")])
-async def test_an_order_for_another_folder_is_refused_before_anything_is_touched(own):
-    tools = Tools(Site(None, None, None, Options(workspace=own)), None, None, None, "home")
-    order = CallTool("1", 0, 0, tool="list_files", arguments={}, workspace=Workspace(in_place="/projects/other"))
-    outcome = await tools.perform(Job("run", order, None))
-    assert outcome.reason == "workspace_refused" and "/projects/other" in outcome.error
+@pytest.mark.parametrize("own", [None, "mine"])
+async def test_an_order_for_another_folder_is_refused_before_anything_is_touched(server, model, tmp_path, own):
+    model.script = [call("bash", command="touch f")]
+    for name in ("mine", "other"):
+        (tmp_path / name).mkdir()
+    revision = load_agent(model=model.endpoint).revision
+    options = {"data": tmp_path / "data", "workspace": own and tmp_path / own}
+    async with hosted(server.url, model, kinds=KINDS, **options) as client:
+        plan = revision.plan(revision.id, in_place=str(tmp_path / "other"))
+        await admit(client.deployment, Task("t", "Go."), "a" * 20, plan)
+        result = await client.wait("t", 30)
+    assert (result.reason, str(tmp_path / "other") in result.error) == ("workspace_refused", True)
+    assert not list(tmp_path.glob("*/f"))
