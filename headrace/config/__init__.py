@@ -1,0 +1,1 @@
+"""Where settings come from: the layers, the variables, and which folders are trusted."""
