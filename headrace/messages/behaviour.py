@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from msgspec import Meta, structs
 
 from headrace.ids import NAME_PATTERN
+from headrace.messages.autonomy import Autonomy, SelfReview
 from headrace.messages.base import Data
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
@@ -135,6 +136,10 @@ class Behaviour(Generation, frozen=True):
     stop_when: StopWhen | None = None
     output_schema: dict[str, Any] | None = None
     approval: Approval = Approval()
+    autonomy: Autonomy | None = None
+    """Calls above this preset's risk need approval. Unset, only `[approval]` and a tool's own `approval` ask."""
+    self_review: SelfReview = "off"
+    """When a read-only agent reviews a turn's changes: `on` always, `auto` unless small, `ask` if a person agrees."""
     limits: Limits = Limits()
     # In place of a model's loop, one of these. Each names child agents.
     pipeline: tuple[Name, ...] = ()

@@ -6,6 +6,7 @@ from headrace.messages.base import Data
 from headrace.messages.behaviour import Behaviour, Name
 from headrace.messages.models import Endpoint as Endpoint
 from headrace.messages.sandbox import SandboxPolicy
+from headrace.messages.web_search import WebSearch
 from headrace.subjects import DEFAULT_POOL, Role
 
 
@@ -39,5 +40,6 @@ class Config(Behaviour, frozen=True):
     code_execution: Literal["off", "sandbox", "anthropic"] = "off"
     memory: Literal["off", "person", "shared"] = "off"
     """Who sees what the agent remembers: the person who told it, or everyone."""
+    web_search: WebSearch = WebSearch()
     pools: Pools = Pools()
     sandbox: SandboxPolicy = SandboxPolicy()

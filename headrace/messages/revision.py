@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from headrace import ids
+from headrace.messages.autonomy import Risk
 from headrace.messages.base import Data, encode
 from headrace.messages.behaviour import Behaviour, part
 from headrace.messages.config import Config, Pools
@@ -20,6 +21,8 @@ class Route(Data, frozen=True):
     """Such calls start again when their worker dies."""
     approval: Literal["never", "always", "decide"] = "never"
     """Beside the agent's rules. With `decide`, the host asks the tool's own predicate."""
+    risk: Risk = "high"
+    """What a call can do at worst, which `autonomy` goes by. A command is rated by its text."""
 
 
 class ToolSpec(Data, frozen=True):
