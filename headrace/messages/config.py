@@ -4,6 +4,7 @@ from typing import Literal
 
 from headrace.messages.base import Data
 from headrace.messages.behaviour import Behaviour, Name
+from headrace.messages.mcp import Mcp
 from headrace.messages.models import Endpoint as Endpoint
 from headrace.messages.sandbox import SandboxPolicy
 from headrace.messages.web_search import WebSearch
@@ -41,5 +42,7 @@ class Config(Behaviour, frozen=True):
     memory: Literal["off", "person", "shared"] = "off"
     """Who sees what the agent remembers: the person who told it, or everyone."""
     web_search: WebSearch = WebSearch()
+    mcp: Mcp = Mcp()
+    """Servers whose tools the agent has."""
     pools: Pools = Pools()
     sandbox: SandboxPolicy = SandboxPolicy()
