@@ -8,6 +8,7 @@ from msgspec import Meta, structs
 from headrace.ids import NAME_PATTERN
 from headrace.messages.autonomy import Autonomy, SelfReview
 from headrace.messages.base import Data
+from headrace.messages.hooks import MAX_HOOKS, Hook
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Positive = Annotated[int, Meta(gt=0)]
@@ -141,6 +142,8 @@ class Behaviour(Generation, frozen=True):
     self_review: SelfReview = "off"
     """When a read-only agent reviews a turn's changes: `on` always, `auto` unless small, `ask` if a person agrees."""
     limits: Limits = Limits()
+    hooks: Annotated[tuple[Hook, ...], Meta(max_length=MAX_HOOKS)] = ()
+    """What runs around a turn and its tool calls, in the order in which it fires."""
     # In place of a model's loop, one of these. Each names child agents.
     pipeline: tuple[Name, ...] = ()
     parallel: tuple[Name, ...] = ()
