@@ -2,13 +2,15 @@ PYTHON ?= python3
 UV_VERSION := 0.14.0
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
+EVERYTHING_VERSION := 2026.8.31
+EVERYTHING := .tools/mcp/.everything-$(EVERYTHING_VERSION)
 
 .PHONY: demo test lint lock bench bench-lock
 
 demo: .venv/.ready
 	@$(BIN)/headrace demo
 
-test: .venv/.ready
+test: .venv/.ready $(if $(shell command -v npm),$(EVERYTHING))
 	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: .venv/.ready
@@ -32,6 +34,12 @@ lock: $(UV)
 $(UV):
 	$(PYTHON) -m venv .tools/uv
 	.tools/uv/bin/pip install --quiet --disable-pip-version-check uv==$(UV_VERSION)
+
+# A public MCP server for the tests.
+$(EVERYTHING):
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund --no-save --no-package-lock --loglevel error \
+		@modelcontextprotocol/server-everything@$(EVERYTHING_VERSION)
+	@touch $@
 
 # The benchmark's peers: a virtual environment for each, and Restate's server.
 PEERS := $(basename $(notdir $(wildcard benchmarks/requirements/*.in)))

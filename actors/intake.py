@@ -14,6 +14,7 @@ from headrace.errors import DamagedError, UsageError
 from headrace.messages.base import FORMAT, encode, too_deep
 from headrace.messages.entries import Rejected, Submitted
 from headrace.messages.index import Marker
+from headrace.messages.mcp import prefixes
 from headrace.messages.output import schema_problem
 from headrace.messages.revision import Plan
 from headrace.messages.wire import MAX_METADATA_BYTES, ForeignId, Task, checked_task
@@ -49,7 +50,7 @@ async def admit(deployment: Deployment, task: Task, run: str, plan: Plan, origin
 def unfit(task: Task, plan: Plan) -> str | None:
     """Why this agent cannot do the task as asked."""
     behaviour = plan.behaviour
-    if task.options and (conflict := behaviour.overridden(task.options).conflict(list(plan.routes))):
+    if task.options and (conflict := behaviour.overridden(task.options).conflict([*plan.routes], prefixes(plan.mcp))):
         return f"In the task's `options`: {conflict}"
     if task.output_schema is not None:
         return (

@@ -9,6 +9,7 @@ from headrace.actors.driver import Delivery, Driver, Queue
 from headrace.actors.runs import Runs
 from headrace.agent.folder import LoadedAgent
 from headrace.messages.config import Pools
+from headrace.messages.mcp import Mcp
 from headrace.messages.sandbox import SandboxPolicy
 from headrace.store.deployment import Deployment
 from headrace.subjects import DEFAULT_ROOT
@@ -26,6 +27,8 @@ class Options:
     """The executor keeps workspaces here."""
     sandbox: SandboxPolicy = field(default_factory=SandboxPolicy)
     """The executor's ceiling, which no revision can raise."""
+    mcp: Mcp = field(default_factory=Mcp)
+    """The executor gives its variables to these servers and to those of `agent`, and to no others."""
     workspace: Path | None = None
     """The one folder in which the executor may work in place."""
     only_run: str | None = None

@@ -43,6 +43,7 @@ async def start(site: Site) -> AsyncIterator[None]:
         mark = folders.lock(options.pools.executor).with_suffix(".nested")
         nested: NestedQueue = NestedQueue(mark, lambda: worker.take(subjects.nested_target(home), window=_WINDOW))
         tools = Tools(site, folders, specs, link, home, nested)
+        stack.push_async_callback(tools.servers.aclose)
         worker = await stack.enter_async_context(open_worker(site, "executor", tools.perform, home=home))
 
         def claim_workspace() -> None:

@@ -8,10 +8,12 @@ import msgspec
 
 from headrace import subjects
 from headrace.actors.calls import Job
+from headrace.actors.executor import hooks
 from headrace.actors.executor.code import run_code
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.link import Link, SandboxLostError
 from headrace.actors.executor.nested_queue import NestedQueue
+from headrace.actors.executor.servers import Servers
 from headrace.actors.executor.skills import SkillFiles
 from headrace.actors.executor.specs import Specs
 from headrace.actors.locks import KeyedLock
@@ -19,7 +21,7 @@ from headrace.actors.site import Site
 from headrace.agent import builtin
 from headrace.agent.code_execution import RunPython
 from headrace.errors import DamagedError, SetupError
-from headrace.messages.entries import CallTool, Failed, Outcome, Returned, Unknown
+from headrace.messages.entries import CallHook, CallTool, Failed, Locate, Outcome, Returned, Unknown
 from headrace.messages.revision import Workspace
 from headrace.run.arguments import invalid_arguments
 from headrace.run.workers import CODE_TOOL
@@ -36,6 +38,14 @@ _ACTIONS: dict[str, type[wire.Action]] = {
 }
 
 
+def _action(tool: str, arguments: builtin.Arguments, spec: wire.Spec) -> wire.Action:
+    fields = msgspec.structs.asdict(arguments)
+    fields.pop("timeout_secs", None)
+    if fields.get("path", "").partition("/")[0] == "~":
+        fields["path"] = spec.home + fields["path"][1:]
+    return _ACTIONS[tool](**fields)
+
+
 class Tools:
     def __init__(self, site: Site, folders: Folders, specs: Specs, link: Link, home: str, nested: NestedQueue) -> None:
         self._site = site
@@ -44,15 +54,16 @@ class Tools:
         self._link = link
         self._home = home
         self._nested = nested
+        self.servers = Servers(site.options, link, home)
         self._preparing = KeyedLock()
         self._space = subjects.bucket_space("executor", site.options.pools.executor)
         self._skills = SkillFiles(folders, site.deployment.blobs, self._space)
 
     async def perform(self, job: Job) -> Outcome:
         order = job.order
-        assert isinstance(order, CallTool)
+        assert isinstance(order, CallTool | CallHook | Locate)
         workspace, accepted = order.workspace or Workspace(), self._site.options.workspace
-        if order.tool not in _ARGUMENTS:
+        if not isinstance(order, CallHook) and order.tool not in _ARGUMENTS:
             return Failed(order.call, "unknown_tool", f"This executor has no tool {order.tool!r}. Upgrade Headrace.")
         if workspace.in_place is not None and (accepted is None or workspace.in_place != str(accepted)):
             return Failed(
@@ -61,10 +72,13 @@ class Tools:
                 f"This run works in {workspace.in_place}, and its executor was not started with that folder. "
                 "Start it with --workspace.",
             )
+        arguments = None
         try:
-            arguments = msgspec.convert(order.arguments, _ARGUMENTS[order.tool])
+            if not isinstance(order, CallHook):
+                arguments = None if order.mcp else msgspec.convert(order.arguments, _ARGUMENTS[order.tool])
         except msgspec.ValidationError as error:
-            return Returned(order.call, invalid_arguments(error), True, home=self._home, invalid=True)
+            if isinstance(order, CallTool):
+                return Returned(order.call, invalid_arguments(error), True, home=self._home, invalid=True)
         try:
             await self._prepare(job.run, workspace)
             if workspace.skills:
@@ -72,7 +86,18 @@ class Tools:
         except (OSError, tarfile.TarError, DamagedError) as error:
             return Failed(order.call, "workspace_failed", f"The run's workspace could not be made: {error}")
 
-        match await self._in_sandbox(job, order.tool, arguments, workspace):
+        policy, spec = self._specs.policy(workspace.policy), self._spec(job.run, workspace)
+        perform = partial(self._in_sandbox, job, spec)
+        if isinstance(order, CallHook):
+            return await hooks.run_hook(order, spec, self._home, perform)
+        if isinstance(order, Locate):
+            action = _action(order.tool, arguments, spec) if arguments else None
+            return await hooks.locate(order, action, spec, self._home, perform)
+
+        assert arguments
+        timeout_secs = min(getattr(arguments, "timeout_secs", None) or policy.timeout_secs, policy.max_timeout_secs)
+        work = arguments if isinstance(arguments, RunPython) else _action(order.tool, arguments, spec)
+        match await perform(work, timeout_secs):
             case wire.Done(text, is_error, exit_code):
                 return Returned(order.call, text, is_error, exit_code, self._home)
             case wire.Refused(cause):
@@ -81,28 +106,26 @@ class Tools:
                 return Unknown(order.call)
 
     async def _in_sandbox(
-        self, job: Job, tool: str, arguments: builtin.Arguments, workspace: Workspace
+        self, job: Job, spec: wire.Spec, work: wire.Action | RunPython, timeout_secs: float
     ) -> wire.Done | wire.Refused | None:
-        policy = self._specs.policy(workspace.policy)
-        spec = self._specs.spec(job.run, policy, in_place=workspace.in_place is not None)
-        if workspace.skills:
-            spec = msgspec.structs.replace(spec, lent=(str(self._skills.folder(workspace.skills)),))
-        fields = msgspec.structs.asdict(arguments)
-        if fields.get("path", "").partition("/")[0] == "~":
-            fields["path"] = spec.home + fields["path"][1:]
-        timeout_secs = min(fields.pop("timeout_secs", None) or policy.timeout_secs, policy.max_timeout_secs)
         perform = partial(self._link.perform, job.run, spec, timeout_secs=timeout_secs, show=job.live.write)
         for _ in range(_REPLAYS if job.order.replay_safe else 1):
             try:
-                if isinstance(arguments, RunPython):
+                if isinstance(work, RunPython):
                     await self._nested.open()
-                    return await run_code(arguments.code, spec.tmp, job.nested, perform)
-                return await perform(_ACTIONS[tool](**fields))
+                    return await run_code(work.code, spec.tmp, job.nested, perform)
+                return await perform(work)
             except SandboxLostError:
                 continue
             except SetupError as error:
                 return wire.Refused(str(error))
         return None
+
+    def _spec(self, run: str, workspace: Workspace) -> wire.Spec:
+        spec = self._specs.spec(run, self._specs.policy(workspace.policy), in_place=workspace.in_place is not None)
+        if workspace.skills:
+            return msgspec.structs.replace(spec, lent=(str(self._skills.folder(workspace.skills)),))
+        return spec
 
     async def _prepare(self, run: str, workspace: Workspace) -> None:
         folders, in_place = self._folders, workspace.in_place is not None

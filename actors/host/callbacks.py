@@ -13,6 +13,7 @@ from headrace.agent.scope import Scope
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Generation, part
 from headrace.messages.entries import CallBack, Decided, Failed, Replied, ToolCall
+from headrace.messages.mcp import prefixes
 from headrace.messages.output import parse_output
 from headrace.messages.wire import MAX_TEXT_BYTES
 from headrace.run.state import Turn
@@ -81,7 +82,7 @@ def _prepared(turn: Turn, scope: Scope, step: NextStep | None) -> Decided:
     if step is None:
         return Decided(scope.call_id)
     generation = _storable(part(Generation, step))
-    if conflict := turn.generation.overridden(generation).conflict(list(turn.plan.routes)):
+    if conflict := turn.generation.overridden(generation).conflict(list(turn.plan.routes), prefixes(turn.plan.mcp)):
         raise AuthorError(conflict)
     edits = () if step.history is None else edits_between(scope.history, step.history)
     changes = None if generation == Generation() else generation

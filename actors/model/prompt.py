@@ -61,7 +61,7 @@ class Prompt:
         self.messages = bytearray()
         """The elements of the array, without its brackets."""
         self.runs_code = revision.config.code_execution == target.provider == server_tools.PROVIDER
-        self.tools = _tools(revision, subject.tools, [server_tools.TOOL] if self.runs_code else [])
+        self.tools = _tools(subject, [server_tools.TOOL] if self.runs_code else [])
         self.has_earlier_media = False
         self._earlier_media = earlier_media
         self._task, self._state, self._target = turn.task, subject.state(), target
@@ -207,8 +207,8 @@ class Prompt:
             self._uncounted.append(message["content"])
 
 
-def _tools(revision: Revision, names: tuple[str, ...], hosted: list[Opaque]) -> bytes:
-    specs = {tool.name: tool for tool in revision.tools}
+def _tools(subject: Subject, hosted: list[Opaque]) -> bytes:
+    specs, names = subject.turn.mcp.specs | {tool.name: tool for tool in subject.revision.tools}, subject.tools
     functions = [{"name": n, "description": specs[n].description, "parameters": specs[n].parameters} for n in names]
     tools = [*({"type": "function", "function": function} for function in functions), *hosted]
     return encode(tools) if tools else b""

@@ -13,6 +13,7 @@ from headrace.agent.settings import WORKFLOWS
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Rule, StopWhen
 from headrace.messages.config import Config
+from headrace.messages.mcp import prefixes
 from headrace.messages.output import schema_problem
 
 _FOR_A_MODEL = ("temperature", "max_tokens", "provider_options", "tool_order")
@@ -44,7 +45,7 @@ def problems(agent: LoadedAgent, named: frozenset[str], authored: Config) -> Ite
                 yield f"`{option}` names {name!r}, which is not among `agents`. Add agents/{name}/, or give an Agent."
             if option != "pipeline" and names.count(name) > 1:
                 yield f"`{option}` names {name!r} twice. Remove one."
-    if conflict := config.conflict(tools):
+    if conflict := config.conflict(tools, prefixes(config.mcp.servers)):
         yield conflict
     if config.output_schema is not None and (problem := schema_problem(config.output_schema)):
         yield problem
@@ -73,7 +74,8 @@ def _exclusive(agent: LoadedAgent, named: frozenset[str]) -> Iterator[str]:
 def _stops(condition: StopWhen, agent: LoadedAgent, tools: list[str]) -> Iterator[str]:
     for part in condition.any or condition.all or ():
         yield from _stops(part, agent, tools)
-    if condition.tool_result and condition.tool_result not in tools:
+    later = prefixes(agent.revision.config.mcp.servers)
+    if condition.tool_result and condition.tool_result not in tools and not condition.tool_result.startswith(later):
         yield (
             f"`stop_when` has the `tool_result` {condition.tool_result!r}, which is not a tool. "
             f"The tools are: {', '.join(tools)}."
@@ -86,8 +88,14 @@ def _gate(rule: Rule, agent: LoadedAgent) -> Iterator[str]:
     """A parent's rules hold for its children too."""
     specs = [spec for each in agent.tree() for spec in each.revision.tools]
     matching = [spec for spec in specs if fnmatchcase(spec.name, rule.tool)]
+    later = prefixes(name for each in agent.tree() for name in each.revision.config.mcp.servers)
+    head = re.split(r"[*?[]", rule.tool)[0]
+    if not matching and any(
+        head.startswith(start) or (head != rule.tool and start.startswith(head)) for start in later
+    ):
+        return  # The run checks it when the server has listed its tools.
     if not matching:
-        names = sorted({spec.name for spec in specs})
+        names = sorted({spec.name for spec in specs}.union(f"{start}*" for start in later))
         close = get_close_matches(rule.tool.lower(), names, 1)
         fix = f"Did you mean {close[0]!r}?" if close else f"The tools are: {', '.join(names)}."
         yield f"`approval.require` has {rule.tool!r}, which matches none of the `tools`, and so gates nothing. {fix}"

@@ -19,7 +19,7 @@ from headrace.agent.settings import with_backend as with_backend
 from headrace.agent.source import Source, read_folder
 from headrace.agent.tools import Tool, describe
 from headrace.errors import SetupError, UsageError
-from headrace.messages.base import FORMAT
+from headrace.messages.base import FORMAT, encode
 from headrace.messages.config import Config, Endpoint
 from headrace.messages.revision import Revision, ToolSpec
 
@@ -168,5 +168,7 @@ def _with_code(agent: LoadedAgent, source: Source) -> LoadedAgent:
     callbacks = tuple(dict.fromkeys(name for name, _ in parts))
     parts += [(f"tool {name}", tool.function) for name, tool in agent.tools.items()]
     parts += [(f"approval {name}", tool.predicate) for name, tool in agent.tools.items() if tool.predicate]
+    remote = {name: server for name, server in revision.config.mcp.in_use().items() if server.transport == "http"}
+    parts += [(f"mcp {encode(remote).decode()}", None)] if remote else ()
     code = code_hash([revision.name, memory, *source.listing], parts) if parts else None
     return replace(agent, revision=structs.replace(revision, code=code, callbacks=callbacks))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from headrace.cli import steering
+from headrace.cli import mcp, steering
 from headrace.cli.command import Target, command
 from headrace.cli.options import Batch, BatchName, Files, Person, RunId, Sender, Wait
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(steering.app)
+app.add_typer(mcp.app, name="mcp")
 
 Model = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="In place of the agent's own model.")]
 Sandbox = Annotated[str | None, Option(metavar="BACKEND", help="`default`, or `local` for no confinement.")]

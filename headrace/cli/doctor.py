@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
 from headrace.actors.executor import inspect_host
+from headrace.actors.mcp.trial import try_server
 from headrace.actors.model import check_model
 from headrace.agent.folder import load_agent
 from headrace.bus.embedded.binary import find_server
@@ -45,13 +48,23 @@ async def doctor(target: Target, model: str | None) -> int:
 
     checks = {"agent": agent, "model": chosen_model, "server": server, "sandbox": sandbox}
     findings = [await _find(name, check) for name, check in checks.items()]
+    findings += await _mcp_servers(target)
     if target.json:
         output.json(findings)
     else:
         for finding in findings:
             output.write("ok   " if finding.ok else "FAIL ", colour="green" if finding.ok else "red")
-            output.line(f"{finding.check:8}" + finding.detail.replace("\n", "\n" + " " * 13))
+            output.line(f"{finding.check:7} " + finding.detail.replace("\n", "\n" + " " * 13))
     return 0 if all(finding.ok for finding in findings) else SetupError.exit_code
+
+
+async def _mcp_servers(target: Target) -> list[Finding]:
+    checks = {}
+    with suppress(HeadraceError):  # The check of the agent reports it.
+        for agent in load_agent(target.agent).tree():
+            for name, server in agent.revision.config.mcp.in_use().items():
+                checks[name, repr(server)] = partial(try_server, agent, name)
+    return await asyncio.gather(*(_find(f"mcp {name}", check) for (name, _), check in checks.items()))
 
 
 async def _find(name: str, check: Callable[[], Awaitable[str]]) -> Finding:

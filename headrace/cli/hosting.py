@@ -82,7 +82,13 @@ async def _host(
     log: bool = False,
 ) -> None:
     options = Options(
-        root=target.root, agent=agent, pools=config.pools, data=target.data_folder, sandbox=config.sandbox, drain_secs=0
+        root=target.root,
+        agent=agent,
+        pools=config.pools,
+        data=target.data_folder,
+        sandbox=config.sandbox,
+        mcp=config.mcp,
+        drain_secs=0,
     )
     async with Client.at(server, target.root) as client:
         if agent:

@@ -42,15 +42,15 @@ class Generation(Data, frozen=True, forbid_unknown_fields=True):
         given = {name: getattr(by, name) for name in Generation.__struct_fields__} if by else {}
         return structs.replace(part(Generation, self), **{k: v for k, v in given.items() if v is not None})
 
-    def conflict(self, tools: "list[str]") -> str | None:
-        """What is wrong with these settings for an agent with these tools, naming each option involved."""
+    def conflict(self, tools: "list[str]", later: tuple[str, ...] = ()) -> str | None:
+        """What is wrong with these settings for an agent with these tools, and others that start as in `later`."""
         forced = () if self.tool_choice in (None, "auto", "none", "required") else (self.tool_choice,)
         named = {"active_tools": self.active_tools, "tool_order": self.tool_order, "tool_choice": forced}
         for option, names in named.items():
             for name in names or ():
-                if name not in tools:
+                if name not in tools and not name.startswith(later):
                     return f"`{option}` names {name!r}, which is not a tool. The tools are: {', '.join(tools)}."
-        active = tools if self.active_tools is None else self.active_tools
+        active = [*tools, *forced] if self.active_tools is None else self.active_tools
         if (forced and forced[0] not in active) or (self.tool_choice == "required" and not active):
             return f"`tool_choice` is {self.tool_choice!r}, and `active_tools` leaves no such tool. Change one."
         return None

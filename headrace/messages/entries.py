@@ -7,8 +7,10 @@ from headrace.messages.behaviour import Generation
 from headrace.messages.history import Edit, ToolResult
 from headrace.messages.history import Replied as Replied
 from headrace.messages.history import ToolCall as ToolCall
+from headrace.messages.hooks import Event, Hook
+from headrace.messages.mcp import McpCall, McpTool
 from headrace.messages.revision import Plan, Workspace
-from headrace.messages.wire import Command, File, Result, TaskOptions
+from headrace.messages.wire import Command, File, Result, TaskOptions, Usage
 
 # Facts from outside.
 
@@ -129,6 +131,8 @@ class Returned(Tagged, frozen=True, tag="returned"):
     home: str | None = None
     invalid: bool = False
     """The arguments do not fit the tool, so it did not run."""
+    tools: tuple[McpTool, ...] | None = None
+    """The list that an MCP server was asked for, unless the run has it already."""
 
 
 class Suspended(Tagged, frozen=True, tag="suspended"):
@@ -150,6 +154,31 @@ class Decided(Tagged, frozen=True, tag="decided"):
     generation: Generation | None = None
     model: str | None = None
     edits: tuple[Edit, ...] = ()
+
+
+class Hooked(Tagged, frozen=True, tag="hooked"):
+    """What a hook decided. Whether that stops a call depends on the hook's `blocking` and `on_failure`."""
+
+    call: str
+    decision: Literal["allow", "block", "modify", "failed"]
+    reason: str = ""
+    arguments: dict[str, Any] | None = None
+    """With `modify`: those that replace the call's."""
+    context: str = ""
+    """For the model."""
+    usage: Usage = Usage()
+    home: str | None = None
+
+
+class Located(Tagged, frozen=True, tag="located"):
+    """The file that a call is about."""
+
+    call: str
+    workspace: str
+    paths: tuple[str, ...] = ()
+    """Where the path leads, and then its other names. Those in the workspace are relative."""
+    diff: str | None = None
+    home: str | None = None
 
 
 class Failed(Tagged, frozen=True, tag="failed"):
@@ -224,6 +253,22 @@ class CallTool(Call, frozen=True, tag="call_tool", kw_only=True):
     arguments: dict[str, Any]
     workspace: Workspace | None = None
     """For executors."""
+    mcp: McpCall | None = None
+
+
+class CallHook(Call, frozen=True, tag="call_hook", kw_only=True):
+    hook: Hook
+    event: Event
+    workspace: Workspace | None = None
+    """For executors."""
+
+
+class Locate(Call, frozen=True, tag="locate", kw_only=True):
+    """Find where a file tool's path leads and what it would change, for the hooks."""
+
+    tool: str
+    arguments: dict[str, Any]
+    workspace: Workspace
 
 
 class Deliver(Tagged, frozen=True, tag="deliver"):
@@ -256,10 +301,10 @@ class Reported(Tagged, frozen=True, tag="reported"):
     """A child run's result goes to its parent only."""
 
 
-Outcome = Replied | Returned | Suspended | Decided | Failed | Unknown | Closed
+Outcome = Replied | Returned | Suspended | Decided | Hooked | Located | Failed | Unknown | Closed
 Control = CancelRequested | Answered | Retired | Moved
 Fact = Submitted | Rejected | Control | Woke | ChildReported | Requested | Faulted | Started | Outcome
-CallOrder = CallModel | CallTool | CallBack
+CallOrder = CallModel | CallTool | CallBack | CallHook | Locate
 Order = CallOrder | Deliver | Wake | Tell | Reported
 Body = Fact | Order
 

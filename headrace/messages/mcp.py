@@ -1,5 +1,7 @@
 """`[mcp]`, and what a server offers."""
 
+import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -15,8 +17,9 @@ _Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
 
 _KEYS = {
     "stdio": ("command", "args", "env", "cwd"),
-    "http": ("url", "headers", "oauth_client_id", "oauth_client_secret", "oauth_scopes"),
+    "http": ("url", "headers", "oauth_client_id", "oauth_client_secret", "oauth_issuer", "oauth_scopes"),
 }
+_SECRET_NAME = re.compile(r"(?i)(authorization|cookie|token|secret|password|(api|access|secret)[-_]?key)\Z")
 
 
 class McpServer(Data, frozen=True, forbid_unknown_fields=True):
@@ -40,6 +43,8 @@ class McpServer(Data, frozen=True, forbid_unknown_fields=True):
     """For `http`: the client that the authorisation server knows. Unset, `headrace mcp login` registers one."""
     oauth_client_secret: str = ""
     """For `http`: a `${VAR}`. With it, tokens come from the client credentials grant, and nobody logs in."""
+    oauth_issuer: str = ""
+    """For `http`: the authorisation server, and the only one that gets the secret. Unset, the server names it."""
     oauth_scopes: tuple[str, ...] = ()
     """For `http`: the scopes to ask for. Unset, those that the server names."""
     enabled: bool = True
@@ -52,6 +57,8 @@ class McpServer(Data, frozen=True, forbid_unknown_fields=True):
     """With `path_scoped`, a reply's calls of a server that only reads run beside each other."""
     timeout_secs: Annotated[float, Meta(gt=0, le=3600)] = 30
     """For one call."""
+    connect_secs: Annotated[float, Meta(gt=0, le=600)] = 10
+    """For the server to start and answer, and again for its list of tools."""
 
     def __post_init__(self) -> None:
         for transport, keys in _KEYS.items():
@@ -61,8 +68,15 @@ class McpServer(Data, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"A server over {self.transport} needs `{needed}`")
         if self.url and not self.url.lower().startswith(("http://", "https://", "${")):
             raise ValueError("`url` must start with https:// or http://")
-        if self.oauth_client_secret and not (self.oauth_client_id and self.oauth_client_secret.startswith("${")):
-            raise ValueError('`oauth_client_secret` must be a reference such as "${VAR}", beside `oauth_client_id`')
+        if self.oauth_client_secret and not (self.oauth_client_id and self.oauth_issuer):
+            raise ValueError("`oauth_client_secret` needs `oauth_client_id` and `oauth_issuer`. Add them")
+        for name, value in (self.env | self.headers | {"oauth_client_secret": self.oauth_client_secret}).items():
+            if value and _SECRET_NAME.search(name) and "${" not in value:
+                raise ValueError(f'`{name}` would be stored with the agent. Write "${{VAR}}", and set that variable')
+        if re.match(r"[^/]*//[^/$]*:[^/$]*@", self.url):
+            raise ValueError('The password in `url` would be stored with the agent. Write "${VAR}" in its place')
+        if any("${" in text for text in (self.command, self.cwd, *self.args)):
+            raise ValueError("`command`, `args` and `cwd` cannot hold `${VAR}`. Pass the value in `env`")
         if self.batching == "path_scoped" and not (self.capabilities and {*self.capabilities} <= {"read", "write"}):
             raise ValueError('`batching = "path_scoped"` needs `capabilities`, and none but "read" and "write"')
 
@@ -73,6 +87,9 @@ class Mcp(Data, frozen=True, forbid_unknown_fields=True):
     servers: Annotated[dict[ServerName, McpServer], Meta(max_length=MAX_SERVERS)] = {}
     """Their tools are offered as `mcp__NAME__TOOL`."""
 
+    def in_use(self) -> dict[str, McpServer]:
+        return {name: server for name, server in self.servers.items() if server.enabled}
+
 
 class McpTool(Data, frozen=True):
     """A tool, as its server describes it."""
@@ -80,3 +97,22 @@ class McpTool(Data, frozen=True):
     name: str
     description: str
     parameters: dict[str, Any]
+
+
+class McpCall(Data, frozen=True):
+    server: str
+    tool: str | None = None
+    """The server's own name for it. With none, the call lists the tools."""
+    program: McpServer | None = None
+    """For an executor: what to start. A host goes by its own settings."""
+    known: str = ""
+    """For a list: the digest of the one that the run has already."""
+
+
+def prefix(server: str) -> str:
+    return f"mcp__{server}__"
+
+
+def prefixes(servers: Iterable[str]) -> tuple[str, ...]:
+    """How the names of their tools start. The rest is known only when they have answered."""
+    return tuple(map(prefix, servers))

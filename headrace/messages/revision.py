@@ -7,6 +7,7 @@ from headrace.messages.autonomy import Risk
 from headrace.messages.base import Data, encode
 from headrace.messages.behaviour import Behaviour, part
 from headrace.messages.config import Config, Pools
+from headrace.messages.mcp import McpServer
 from headrace.messages.sandbox import SandboxPolicy
 
 
@@ -65,6 +66,7 @@ class Plan(Data, frozen=True):
     callbacks: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
     children: "dict[str, Plan]" = {}
+    mcp: dict[str, McpServer] = {}
 
 
 class Revision(Data, frozen=True):
@@ -106,6 +108,7 @@ class Revision(Data, frozen=True):
             behaviour=part(Behaviour, self.config),
             workspace=Workspace(self.config.sandbox, None if in_place else self.seed, in_place, self.skill_files),
             callbacks=self.callbacks,
+            mcp=self.config.mcp.in_use(),
             skills=tuple(skill.name for skill in self.skills),
             children={name: child.plan(self.child_ids[name], pools) for name, child in self.children.items()},
         )

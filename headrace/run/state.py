@@ -9,10 +9,12 @@ from headrace.messages.behaviour import Behaviour, Generation
 from headrace.messages.entries import (
     Answered,
     CallBack,
+    CallHook,
     CallModel,
     CallTool,
     Closed,
     Deliver,
+    Locate,
     Order,
     Outcome,
     Reported,
@@ -22,7 +24,8 @@ from headrace.messages.entries import (
     Wake,
 )
 from headrace.messages.history import Note, Step
-from headrace.messages.revision import Plan
+from headrace.messages.mcp import McpCall, McpTool
+from headrace.messages.revision import Plan, ToolSpec
 from headrace.messages.wire import Request, Result, ResultState, State, Usage
 
 T = TypeVar("T")
@@ -73,6 +76,19 @@ class Child:
 
 
 @dataclass(slots=True)
+class McpOffer:
+    """What a turn has of its MCP servers."""
+
+    plan: Plan | None = None
+    """The one that their tools were added to."""
+    specs: dict[str, ToolSpec] = field(default_factory=dict)
+    calls: dict[str, McpCall] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+    """By server, for those that did not answer."""
+    asked_at: float = 0
+
+
+@dataclass(slots=True)
 class Turn:
     task: Submitted
     plan: Plan
@@ -90,6 +106,8 @@ class Turn:
     """Those that it has got. They share the turn's result."""
     notes: dict[str, str] = field(default_factory=dict)
     """From `system_prompt` and `recall`, for this turn's prompts."""
+    hook_notes: list[str] = field(default_factory=list)
+    """From hooks on the calls that running code has made, for the result of that code."""
     continuations: int = 0
     output_retries: int = 0
     succeeded: set[str] = field(default_factory=set)
@@ -100,6 +118,7 @@ class Turn:
     """While nothing can go on without a person: the result that says so."""
     timer: str | None = None
     """The one that stands for the time budget."""
+    mcp: McpOffer = field(default_factory=McpOffer)
 
     @property
     def behaviour(self) -> Behaviour:
@@ -159,6 +178,8 @@ class Run:
     """How often the history has changed other than at its end."""
     skills: dict[str, None] = field(default_factory=dict)
     """Those that the model has loaded, in order."""
+    mcp_tools: dict[str, tuple[McpTool, ...]] = field(default_factory=dict)
+    """The last list from each server."""
     turn: Turn | None = None
     flow: Flow[Ending] | None = None
     queue: deque[Submitted] = field(default_factory=deque)
@@ -218,7 +239,7 @@ class Run:
 def purpose(body: Order | Closed) -> str:
     """The key under which an entry is owed."""
     match body:
-        case CallModel() | CallTool() | CallBack():
+        case CallModel() | CallTool() | CallBack() | CallHook() | Locate():
             return f"call {body.call}"
         case Closed():
             return f"close {body.call}"

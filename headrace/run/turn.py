@@ -5,7 +5,7 @@ from msgspec import structs
 from headrace.messages.behaviour import Generation
 from headrace.messages.entries import Callback, Decided
 from headrace.messages.history import Note, Step
-from headrace.run import budgets, model, stopping, workflows
+from headrace.run import budgets, mcp, model, stopping, workflows
 from headrace.run.state import Ending, Flow, Run, Turn
 from headrace.run.tools import run_calls
 from headrace.run.workers import call_back
@@ -55,6 +55,7 @@ def _loop(run: Run, turn: Turn) -> Flow[Ending]:
         while recalled_for != run.shared_at:  # Once a second person is here, the first one's memories must go.
             recalled_for = run.shared_at
             yield from _note(run, turn, "recall")
+        yield from mcp.refresh(run, turn)
         if ending := budgets.exhausted(run, turn):
             return ending
         run.history += turn.steering

@@ -23,7 +23,9 @@ from headrace.messages.entries import (
     Returned,
     Suspended,
 )
+from headrace.messages.fences import tagged
 from headrace.messages.history import Status, ToolCall, ToolResult
+from headrace.run import mcp
 from headrace.run.arguments import ValidCall, not_run
 from headrace.run.calls import perform
 from headrace.run.state import Flow, Run, Turn
@@ -48,11 +50,19 @@ def call_tool(
     """`active` are the tools that the model's own code may call from it."""
     plan, route = turn.plan, call.route
     role: WorkerRole = "executor" if route.role == "executor" else "host"
+    remote = mcp.target(turn, call.tool)
 
     def order(lane: int, after: int) -> CallTool:
         workspace = plan.workspace if role == "executor" else None
         return CallTool(
-            call.id, lane, after, route.replay_safe, tool=call.tool, arguments=call.arguments, workspace=workspace
+            call.id,
+            lane,
+            after,
+            route.replay_safe,
+            tool=call.tool,
+            arguments=call.arguments,
+            workspace=workspace,
+            mcp=remote,
         )
 
     outcome, started = yield from _serving(run, turn, role, call.id, order, active, from_code)
@@ -60,7 +70,8 @@ def call_tool(
         case Returned():
             failed = outcome.is_error and outcome.exit_code is None
             status: Status = "invalid" if outcome.invalid else "failed" if failed else "ok"
-            return outcome, ToolResult(outcome.text, status, outcome.exit_code)
+            text = tagged("untrusted_output", outcome.text) if remote and not from_code else outcome.text
+            return outcome, ToolResult(text, status, outcome.exit_code)
         case Failed():
             return outcome, ToolResult(outcome.error, "failed")
         case Closed() if started or route.replay_safe:
