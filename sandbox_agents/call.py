@@ -7,9 +7,9 @@ import signal
 import socket
 from contextlib import suppress
 
-from headrace.sandbox_agents import files, processes
+from headrace.sandbox_agents import changes, files, preview, processes, script
 from headrace.sandbox_agents.layout import Layout
-from headrace.sandbox_agents.wire import CHUNK_BYTES, TO_CELL, Command, Done, Frames, frame
+from headrace.sandbox_agents.wire import CHUNK_BYTES, TO_CELL, Command, Diff, Done, Frames, Mark, Preview, Script, frame
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _RESET = (*_IGNORED_BY_PYTHON, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -25,6 +25,13 @@ def main(layout: Layout, line_fd: int, output: int) -> None:
         for action in frames.feed(data):
             if isinstance(action, Command):
                 done = _run(action.command, layout, line, output)
+            elif isinstance(action, Script):
+                done = script.run(action, layout, line)
+            elif isinstance(action, Preview):
+                done = preview.preview(action.action, layout.spec.workspace)
+            elif isinstance(action, Mark | Diff):
+                os.close(output)
+                done = changes.perform(action, layout.spec.home, layout.environment)
             else:
                 os.close(output)
                 done = files.perform(action, layout.spec.limits.output_bytes)

@@ -11,20 +11,20 @@ from typing import BinaryIO
 from headrace.sandbox_agents.wire import CHUNK_BYTES, Done, Edit, FileAction, List, Read, Write
 
 MAX_EDIT_BYTES = 16 << 20
-_NOT_ENTERED = frozenset(
+NOT_ENTERED = frozenset(
     {".git", ".hg", ".venv", "venv", "node_modules", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
 
 
-class _ToolError(Exception):
+class ToolError(Exception):
     """Something that the model can mend."""
 
 
 def perform(action: FileAction, max_bytes: int) -> Done:
     try:
         if not action.path or "\0" in action.path:
-            raise _ToolError("a path cannot be empty or hold a NUL character")
+            raise ToolError("a path cannot be empty or hold a NUL character")
         match action:
             case Read():
                 return Done(_read(action, max_bytes))
@@ -36,7 +36,7 @@ def perform(action: FileAction, max_bytes: int) -> Done:
                 return Done(_edit(action))
             case List():
                 return Done(_list(action.path, max_bytes))
-    except _ToolError as error:
+    except ToolError as error:
         cause = str(error)
     except OSError as error:
         cause = f"{error.strerror}"
@@ -54,7 +54,7 @@ def _open(path: str) -> BinaryIO:
 
 def _require_regular(mode: int) -> None:
     if not stat.S_ISREG(mode):
-        raise _ToolError("it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
+        raise ToolError("it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
 
 
 def _skip_line(file: BinaryIO) -> bool:
@@ -68,10 +68,10 @@ def _read(action: Read, max_bytes: int) -> str:
     with _open(action.path) as file:
         for skipped in range(action.first_line - 1):
             if not _skip_line(file):
-                raise _ToolError(f"it has only {skipped:,} lines")
+                raise ToolError(f"it has only {skipped:,} lines")
         data = file.read(max_bytes + 1)
     if b"\0" in data:
-        raise _ToolError("it is not text. Look at it with a command")
+        raise ToolError("it is not text. Look at it with a command")
     if not data:
         return "[The file is empty.]" if action.first_line == 1 else "[The file ends before that line.]"
     *whole, rest = data[:max_bytes].split(b"\n")
@@ -87,32 +87,44 @@ def _text(data: bytes) -> str:
     return data.removeprefix(codecs.BOM_UTF8).decode(errors="replace")
 
 
-def _edit(action: Edit) -> str:
-    """Bytes are matched and all others kept, so a BOM, line endings and text in another encoding survive."""
-    if not action.old:
-        raise _ToolError("`old` is empty. To make a file, use write_file")
-    with _open(action.path) as file:
+def content_of(path: str) -> bytes:
+    with _open(path) as file:
         content = file.read(MAX_EDIT_BYTES + 1)
     if len(content) > MAX_EDIT_BYTES:
-        raise _ToolError(f"it is over {MAX_EDIT_BYTES >> 20} MiB. Change it with a command")
+        raise ToolError(f"it is over {MAX_EDIT_BYTES >> 20} MiB. Change it with a command")
+    return content
+
+
+def _edit(action: Edit) -> str:
+    content, line = edited(action)
+    _replace(action.path, content)
+    return f"Edited {action.path} at line {line}."
+
+
+def edited(action: Edit) -> tuple[bytes, int]:
+    """The new content, and the line of the change.
+
+    Bytes are matched and all others kept, so a BOM, line endings and text in another encoding survive.
+    """
+    if not action.old:
+        raise ToolError("`old` is empty. To make a file, use write_file")
+    content = content_of(action.path)
     old, new = action.old.encode(), action.new.encode()
     only_crlf = 0 < content.count(b"\r\n") == content.count(b"\n")
     if only_crlf or old not in content:
         old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
     start = content.find(old)
     if start < 0:
-        raise _ToolError("`old` does not occur in it. Read the file, and copy the text exactly")
+        raise ToolError("`old` does not occur in it. Read the file, and copy the text exactly")
     if content.find(old, start + 1) >= 0:
-        raise _ToolError(f"`old` occurs {max(2, content.count(old))} times. Add lines around it to make it unique")
-    _replace(action.path, content[:start] + new + content[start + len(old) :])
-    line = content.count(b"\n", 0, start) + 1
-    return f"Edited {action.path} at line {line}."
+        raise ToolError(f"`old` occurs {max(2, content.count(old))} times. Add lines around it to make it unique")
+    return content[:start] + new + content[start + len(old) :], content.count(b"\n", 0, start) + 1
 
 
 def _replace(path: str, content: bytes) -> None:
     """The file has its old content or its new one, whenever this process dies."""
     if path.endswith("/"):
-        raise _ToolError("that names a folder")
+        raise ToolError("that names a folder")
     path = os.path.realpath(path)
     folder = os.path.dirname(path)
     try:
@@ -157,7 +169,7 @@ def _list(root: str, max_bytes: int) -> str:
             if room < 0:
                 break
             names.append(_text(name).replace("\n", "\\n"))
-            if is_folder and entry.name not in _NOT_ENTERED:
+            if is_folder and entry.name not in NOT_ENTERED:
                 folders.append(entry.path)
     cut = ["[There is more. List a folder further down.]"] if room < 0 else []
     return "\n".join(sorted(names) + cut) or "[The folder is empty.]"

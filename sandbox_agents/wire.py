@@ -80,7 +80,51 @@ class List(Message, frozen=True):
 
 
 FileAction = Read | Write | Edit | List
-Action = Command | FileAction
+
+
+class Script(Message, frozen=True):
+    """A hook's command. The first line of the answer is an `Exit`, as JSON."""
+
+    command: str
+    stdin: bytes
+    variables: dict[str, str]
+    timeout_secs: float
+    max_bytes: int
+    """Of each output."""
+
+
+class Exit(Message, frozen=True):
+    status: int | None = None
+    """Negative for a signal, and None if it had to be stopped."""
+    stdout: bytes = b""
+    stderr: bytes = b""
+
+
+class Preview(Message, frozen=True):
+    """The first line of the answer is a `Found`, as JSON."""
+
+    action: FileAction
+
+
+class Found(Message, frozen=True):
+    paths: tuple[str, ...] = ()
+    diff: str | None = None
+
+
+class Mark(Message, frozen=True):
+    """Record the workspace's files as they are, in place of the last record."""
+
+    name: str
+
+
+class Diff(Message, frozen=True):
+    """The answer is empty if nothing has changed, or with `skip_small`, next to nothing."""
+
+    since: str
+    skip_small: bool
+
+
+Action = Command | FileAction | Script | Preview | Mark | Diff
 
 
 class Request(Message, frozen=True):

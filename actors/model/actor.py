@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from headrace.actors.calls import Job, open_worker
 from headrace.actors.model.caller import Caller, Question
+from headrace.actors.model.hooks import judge
 from headrace.actors.site import Site
 from headrace.errors import HeadraceError
-from headrace.messages.entries import CallModel, Closed, Outcome
+from headrace.messages.entries import CallHook, CallModel, Closed, Outcome
 from headrace.messages.revision import Revision
 
 _WINDOW = 512
@@ -22,8 +23,10 @@ async def start(site: Site) -> AsyncIterator[None]:
         if not (found := await site.runs.at_call(job.run, job.order.call)):
             return Closed(job.order.call)  # The lane has moved on, so this is never stored.
         run, turn = found[0], replace(found[1])  # A copy, since the turn can be moved to another revision meanwhile.
-        assert isinstance(job.order, CallModel)
         revision = await site.deployment.index.revision(turn.plan.revision)
+        if isinstance(job.order, CallHook):
+            return await judge(caller, job.order, run, turn, revision)
+        assert isinstance(job.order, CallModel)
         return await caller.ask(Question(job.order, run, turn, revision, job.live))
 
     async with aclosing(caller), open_worker(site, "model", perform) as worker:

@@ -8,7 +8,6 @@ from headrace.messages.entries import Submitted
 from headrace.messages.fences import tagged as tagged
 from headrace.messages.revision import Revision, Skill
 from headrace.run import mcp
-from headrace.run.fences import tagged as tagged
 from headrace.run.state import Turn
 
 _SKILLS = "These skills hold instructions for particular tasks. When one fits, load it with `load_skill`."

@@ -45,7 +45,9 @@ class Question:
     run: Run
     turn: Turn
     revision: Revision
-    live: Watcher
+    live: Watcher | None
+    request: Request | None = None
+    """What to send in place of the conversation."""
 
     @property
     def generation(self) -> Generation:
@@ -100,6 +102,8 @@ class Caller:
                 log.warning("%s Asking %s instead.", errors[-1], model)
             try:
                 target = resolve(question.revision.config, model)
+                if question.request:
+                    return await self._send(question, target, question.request, _Shown(), model != models[-1])
                 ask = self._summarise if question.order.summarise else self._step
                 return await ask(question, target, model != models[-1])
             except ModelError as error:
@@ -155,7 +159,7 @@ class Caller:
 
     async def _whole(self, question: Question, target: Target, request: Request, has_fallback: bool) -> Replied:
         """Anthropic pauses a reply in which its own tools take long, and goes on when it gets that back."""
-        replied = await self._send(question, target, request, question.live, has_fallback)
+        replied = await self._send(question, target, request, question.live or _Shown(), has_fallback)
         for _ in range(MAX_PAUSES):
             if not (data := replied.provider_data) or server_tools.PAUSED not in data:
                 break

@@ -15,12 +15,16 @@ from headrace.agent.code_execution import RUN_PYTHON
 from headrace.agent.definition import CALLBACKS, Agent
 from headrace.agent.loaded import LoadedAgent as LoadedAgent
 from headrace.agent.memory import REMEMBER
+from headrace.agent.reviewer import reviewer
 from headrace.agent.settings import with_backend as with_backend
 from headrace.agent.source import Source, read_folder
 from headrace.agent.tools import Tool, describe
+from headrace.agent.web_search import WEB_SEARCH
 from headrace.errors import SetupError, UsageError
+from headrace.messages.autonomy import REVIEWER
 from headrace.messages.base import FORMAT, encode
 from headrace.messages.config import Config, Endpoint
+from headrace.messages.hooks import Http
 from headrace.messages.revision import Revision, ToolSpec
 
 MAX_DEPTH = 8
@@ -37,10 +41,16 @@ class _Place:
     path: tuple[str, ...] = ()
     parent: Config | None = None
     runtime_context: Any = None
+    autonomy: str | None = None
+    """Only for the agent at the top. The run logic keeps each child as strict as its parent."""
 
 
 def load_agent(
-    agent: Agent | Path | str | None = None, *, model: str | Endpoint | None = None, sandbox: str | None = None
+    agent: Agent | Path | str | None = None,
+    *,
+    model: str | Endpoint | None = None,
+    sandbox: str | None = None,
+    autonomy: str | None = None,
 ) -> LoadedAgent:
     """Read a folder and import its code, or take an `Agent`. With neither, this is the built-in general agent.
 
@@ -49,7 +59,8 @@ def load_agent(
     if agent is None:
         agent = Agent(name=builtin.GENERAL_NAME, instructions=builtin.GENERAL_INSTRUCTIONS)
     settings.with_backend(Config(), sandbox)
-    return _load(Source(agent) if isinstance(agent, Agent) else read_folder(Path(agent)), _Place(model, sandbox))[1]
+    place = _Place(model, sandbox, autonomy=autonomy)
+    return _load(Source(agent) if isinstance(agent, Agent) else read_folder(Path(agent)), place)[1]
 
 
 def read_config(folder: Path | None) -> Config:
@@ -78,19 +89,25 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
 
     authored = settings.inherited(given, place.parent) if place.parent else given.config
     config = settings.with_backend(settings.with_model(authored, place.model), place.sandbox)
+    config = settings.with_autonomy(config, place.autonomy)
     path = (*place.path, files.agent_name(source.folder, config))
     context = place.runtime_context if agent.runtime_context is None else agent.runtime_context
-    below = replace(place, path=path, parent=authored, runtime_context=context)
+    below = replace(place, path=path, parent=authored, runtime_context=context, autonomy=None)
     sources = [*map(read_folder, source.children), *(Source(child, listing=source.listing) for child in inline)]
     children = [_load(child, below) for child in sources]
+    reviewers = [_load(Source(reviewer()), below)] if config.self_review != "off" else []
 
     with _about(source):
+        if reviewers and REVIEWER in dict(children):
+            raise SetupError(f"`self_review` adds a child agent called {REVIEWER}. Rename yours.")
+        specs = _specs(source, config, tools, children)
+        children += reviewers
         revision = Revision(
             FORMAT,
             _full_name(path),
             (source.instructions or agent.instructions or "").strip(),
             config,
-            _specs(source, config, tools, children),
+            specs,
             seed=ids.digest(source.seed) if source.seed else None,
             skill_files=ids.digest(source.skills.archive) if source.skills.archive else None,
             skills=source.skills.skills,
@@ -150,6 +167,7 @@ def _specs(
     specs += builtin.skill_tool_specs() if source.skills.skills else ()
     specs += [REMEMBER] if config.memory != "off" else ()
     specs += [RUN_PYTHON] if config.code_execution == "sandbox" else ()
+    specs += [WEB_SEARCH] if config.web_search.provider else ()
     specs += [tool.spec for tool in tools.values()]
     specs += [builtin.child_spec(name, child.revision.config.description) for name, child in children]
     names = [spec.name for spec in specs]
@@ -170,5 +188,9 @@ def _with_code(agent: LoadedAgent, source: Source) -> LoadedAgent:
     parts += [(f"approval {name}", tool.predicate) for name, tool in agent.tools.items() if tool.predicate]
     remote = {name: server for name, server in revision.config.mcp.in_use().items() if server.transport == "http"}
     parts += [(f"mcp {encode(remote).decode()}", None)] if remote else ()
+    search = revision.config.web_search
+    parts += [(f"web_search {encode(search).decode()}", None)] if search.provider else ()
+    posts = [hook.action for hook in revision.config.hooks if hook.enabled and isinstance(hook.action, Http)]
+    parts += [(f"hooks {encode(posts).decode()}", None)] if posts else ()
     code = code_hash([revision.name, memory, *source.listing], parts) if parts else None
     return replace(agent, revision=structs.replace(revision, code=code, callbacks=callbacks))

@@ -11,6 +11,7 @@ from msgspec import structs
 from headrace.agent import files
 from headrace.agent.definition import Agent
 from headrace.errors import SetupError, UsageError
+from headrace.messages.autonomy import PRESETS
 from headrace.messages.behaviour import StopWhen
 from headrace.messages.config import Config, Endpoint
 from headrace.messages.schemas import schema_of
@@ -71,7 +72,9 @@ def inherited(settings: Settings, parent: Config) -> Config:
     names = {"model", "fallback_models", "sandbox", "human_input"} - settings.named
     if "model" in settings.named:
         names.discard("fallback_models")
-    config = settings.config
+    # Or handing work to a child would be a way round them.
+    above = [hook for hook in parent.hooks if hook.enabled and not str(hook.event).startswith("Session")]
+    config = structs.replace(settings.config, hooks=(*above, *(h for h in settings.config.hooks if h not in above)))
     return structs.replace(config, models=parent.models | config.models, **{n: getattr(parent, n) for n in names})
 
 
@@ -89,6 +92,12 @@ def with_backend(config: Config, backend: str | None) -> Config:
     except msgspec.ValidationError:
         raise UsageError(f"There is no sandbox {backend!r}. Use `default`, or `local` for no confinement.") from None
     return structs.replace(config, sandbox=policy)
+
+
+def with_autonomy(config: Config, preset: str | None) -> Config:
+    if preset is not None and preset not in PRESETS:
+        raise UsageError(f"There is no autonomy {preset!r}. Use one of: {', '.join(PRESETS)}.")
+    return structs.replace(config, autonomy=preset) if preset else config
 
 
 def _condition(given: object, stops: dict[str, Callable[..., Any]]) -> object:

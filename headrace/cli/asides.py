@@ -1,6 +1,10 @@
 """Words for the entries that are neither a message nor a tool's call."""
 
+from textwrap import shorten
+
 from headrace.messages import entries
+from headrace.messages.base import encode
+from headrace.run.hooks import LOST
 from headrace.run.people import verdict as decision
 
 
@@ -22,6 +26,20 @@ def aside(body: entries.Body) -> str | None:
             return "Retired."
         case _:
             return None
+
+
+def hook_verdict(order: entries.CallHook, outcome: entries.Hooked | entries.Unknown) -> str:
+    hook, event = order.hook, order.event
+    said = outcome if isinstance(outcome, entries.Hooked) else entries.Hooked(order.call, "failed", LOST)
+    words = {
+        "allow": "passes.",
+        "block": f"{'blocks' if hook.vetoes else 'objects'}. {said.reason}",
+        "modify": f"changes the arguments to {encode(said.arguments).decode()}",
+        "failed": f"failed{', and so blocks' * (hook.on_failure == 'block')}. {said.reason}",
+    }
+    about = event.command or event.file_path or event.tool_name
+    on = f"{event.event}: {shorten(about[:1000], 80, placeholder='...')}" if about else event.event
+    return f"Hook {hook.name} ({on}) {words[said.decision]}\n{said.context}"
 
 
 def verdict(order: entries.CallBack, decided: entries.Decided) -> str | None:

@@ -8,6 +8,7 @@ from headrace.cli import asides, output
 from headrace.cli.requests import described, how_to_answer
 from headrace.cli.target import Target
 from headrace.messages import entries
+from headrace.messages.autonomy import ERRANDS
 from headrace.messages.base import encode
 from headrace.messages.live import Delta
 from headrace.messages.wire import Result, Usage
@@ -27,7 +28,9 @@ class Transcript:
         self._open_line: tuple[str, str] | None = None
         self._tasks: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED_TASKS)
         self._summaries: set[tuple[str, str]] = set()
+        self._errands: set[tuple[str, str]] = set()
         self._callbacks: dict[tuple[str, str], entries.CallBack] = {}
+        self._hooks: dict[tuple[str, str], entries.CallHook] = {}
         self.last_reply: tuple[str, str] | None = None
         """Its run and its text."""
 
@@ -36,6 +39,10 @@ class Transcript:
             case entries.CallModel() if body.summarise:
                 self._summaries.add((run, body.call))
                 self._lines(run, f"Compacting the first {body.summarise} items of the conversation.", "~ ", "dim")
+            case entries.CallHook():
+                self._hooks[run, body.call] = body
+            case entries.Hooked() | entries.Unknown() if (run, body.call) in self._hooks:
+                self._lines(run, asides.hook_verdict(self._hooks.pop((run, body.call)), body), "~ ", "magenta")
             case Delta() if (run, body.call) in self._summaries:
                 pass
             case entries.Replied() if (run, body.call) in self._summaries:
@@ -55,6 +62,12 @@ class Transcript:
                 self._write(run, body.call, body.text[self._shown.pop((run, body.call), 0) :])
                 self.end_line()
                 self.last_reply = run, body.text
+            case entries.CallTool() if body.tool in ERRANDS:
+                self._errands.add((run, body.call))
+            case entries.Returned() if (run, body.call) in self._errands:
+                self._errands.remove((run, body.call))
+                if body.is_error:
+                    self._lines(run, body.text, "~ ", "red")
             case entries.CallTool():
                 self._lines(run, _call(body), "$ " if body.tool == "bash" else "* ", "yellow")
             case entries.Returned():
@@ -68,7 +81,9 @@ class Transcript:
             case entries.Closed() | entries.Failed():
                 self._shown.pop((run, body.call), None)
                 self._callbacks.pop((run, body.call), None)
+                self._hooks.pop((run, body.call), None)
                 self._summaries.discard((run, body.call))
+                self._errands.discard((run, body.call))
             case entries.CallBack():
                 if body.callback != "loop":
                     self._callbacks[run, body.call] = body

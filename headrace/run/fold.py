@@ -43,7 +43,7 @@ def _note(run: Run, lane: str, fact: Fact) -> None:
     match fact:
         case Started() | entries.Replied() | Returned() | entries.Suspended() | entries.Decided():
             _note_call(run, lane, fact)
-        case entries.Failed() | entries.Unknown() | entries.Closed():
+        case entries.Failed() | entries.Unknown() | entries.Closed() | entries.Hooked() | entries.Located():
             _note_call(run, lane, fact)
         case Submitted() | entries.Rejected() if fact.task_id in run.task_ids:
             pass
@@ -85,7 +85,7 @@ def _note_call(run: Run, lane: str, fact: Started | Outcome) -> None:
     # A lane says who wrote the entry, so only the ordered role and pool can end a call.
     if run.turn and call and call.lane == lane:
         run.turn.begun = True
-        if isinstance(fact, Started | Returned):
+        if isinstance(fact, Started | Returned | entries.Hooked | entries.Located):
             run.home = run.home or fact.home
         if isinstance(fact, Started):
             call.started = True

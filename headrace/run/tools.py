@@ -10,6 +10,7 @@ from headrace.messages.revision import Plan
 from headrace.run import builtins, people
 from headrace.run.arguments import CUT_OFF, ValidCall, check, invalid, not_run
 from headrace.run.calls import together
+from headrace.run.hooks import Watch
 from headrace.run.state import Flow, Pending, Run, Turn
 from headrace.run.workers import MOVED, NOT_RUN, call_back, call_tool, needs_approval
 
@@ -28,6 +29,8 @@ class _Ready:
     call: ValidCall
     gate: Pending | None
     repaired: bool
+    screened: bool = True
+    """False while hooks may yet veto or modify it. It is gated after them."""
 
 
 def active_tools(plan: Plan, generation: Generation) -> tuple[str, ...]:
@@ -62,9 +65,15 @@ def _prepare(batch: _Batch, call_id: str, made: ToolCall, *, repaired: bool = Fa
     call = check(batch.plan, batch.active, call_id, made)
     if isinstance(call, ToolResult):
         return call if repaired or call.text == CUT_OFF else (yield from _repair(batch, call_id, made, call))
+    if batch.plan.behaviour.hooks and Watch(batch.run, batch.turn, call).can_veto:
+        return _Ready(call, None, repaired, screened=False)
+    return (yield from _gate(batch, call, repaired))
+
+
+def _gate(batch: _Batch, call: ValidCall, repaired: bool) -> Flow[_Ready]:
     gated = yield from needs_approval(batch.run, batch.turn, call)
     current = batch.turn.plan is batch.plan and not batch.turn.ending
-    return _Ready(call, people.raise_gate(batch.run, batch.turn, call) if gated and current else None, repaired)
+    return _Ready(call, people.raise_gate(batch.run, batch.turn, call, gated) if gated and current else None, repaired)
 
 
 def _repair(batch: _Batch, call_id: str, made: ToolCall, error: ToolResult) -> Flow[_Ready | ToolResult]:
@@ -79,7 +88,15 @@ def _run(batch: _Batch, ready: _Ready | ToolResult, ways: int) -> Flow[ToolResul
     if isinstance(ready, ToolResult):
         return ready
     run, turn, call = batch.run, batch.turn, ready.call
+    watch = Watch(run, turn, call) if batch.plan.behaviour.hooks else None
+    if watch and not ready.screened and turn.plan is batch.plan:
+        # Only now, so that the hooks see the files as the calls before this one have left them.
+        if (veto := (yield from watch.screen())) and turn.plan is batch.plan:
+            return veto
+        ready = yield from _gate(batch, call := watch.call, ready.repaired)
     answer = (yield from people.decision(run, turn, ready.gate)) if ready.gate else None
+    if watch and turn.plan is batch.plan and (not ready.gate or (answer and answer.approved)):
+        yield from watch.before()
     if turn.ending or turn.plan is not batch.plan:
         return not_run(NOT_RUN if turn.ending else MOVED)
     if ready.gate and not (answer and answer.approved):
@@ -97,4 +114,4 @@ def _run(batch: _Batch, ready: _Ready | ToolResult, ways: int) -> Flow[ToolResul
         return (yield from _run(batch, (yield from _repair(batch, call.id, call.as_made(), result)), ways))
     if result.status == "ok" and not result.exit_code:
         turn.succeeded.add(call.tool)
-    return result
+    return (yield from watch.after(result)) if watch else result

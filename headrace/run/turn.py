@@ -5,7 +5,7 @@ from msgspec import structs
 from headrace.messages.behaviour import Generation
 from headrace.messages.entries import Callback, Decided
 from headrace.messages.history import Note, Step
-from headrace.run import budgets, mcp, model, stopping, workflows
+from headrace.run import budgets, hooks, mcp, model, review, stopping, workflows
 from headrace.run.state import Ending, Flow, Run, Turn
 from headrace.run.tools import run_calls
 from headrace.run.workers import call_back
@@ -36,10 +36,17 @@ def play(run: Run, turn: Turn) -> Flow[Ending]:
             run.last_task = task
 
     yield from call_back(run, turn, "setup")
+    if behaviour.hooks:
+        yield from hooks.start(run, turn)
     if behaviour.pipeline or behaviour.parallel or behaviour.route:
-        return (yield from workflows.play(run, turn, task.text))
-    yield from _note(run, turn, "system_prompt")
-    return (yield from _loop(run, turn))
+        outcome = yield from workflows.play(run, turn, task.text)
+    else:
+        yield from review.begin(run, turn)
+        yield from _note(run, turn, "system_prompt")
+        outcome = yield from _loop(run, turn)
+    if turn.behaviour.hooks:
+        yield from hooks.end(run, turn, outcome)
+    return outcome
 
 
 def _note(run: Run, turn: Turn, source: Callback) -> Flow[None]:
@@ -91,6 +98,8 @@ def _loop(run: Run, turn: Turn) -> Flow[Ending]:
             error = f"The model made no valid tool call in {invalid_steps} steps. Last: {results[-1].text}"
             return Ending("failed", "invalid_tool_calls", error)
         if ending := (yield from (stopping.after_calls if results else stopping.after_answer)(run, turn, step)):
+            if ending.state == "completed" and (yield from review.sends_back(run, turn)):
+                continue
             return turn.ending or ending
     assert turn.ending
     return turn.ending

@@ -25,9 +25,10 @@ from headrace.messages.entries import (
 )
 from headrace.messages.fences import tagged
 from headrace.messages.history import Status, ToolCall, ToolResult
-from headrace.run import mcp
+from headrace.run import autonomy, mcp
 from headrace.run.arguments import ValidCall, not_run
 from headrace.run.calls import perform
+from headrace.run.hooks import Watch
 from headrace.run.state import Flow, Run, Turn
 
 UNKNOWN = (
@@ -102,8 +103,21 @@ def order_callback(
     return (yield from _serving(run, turn, "host", call, order, ()))[0]
 
 
-def needs_approval(run: Run, turn: Turn, call: ValidCall) -> Flow[bool]:
-    if call.route.approval == "always" or any(_matches(rule, call) for rule in turn.behaviour.approval.require):
+def needs_approval(run: Run, turn: Turn, call: ValidCall, *, from_code: bool = False) -> Flow[str | None]:
+    """Why a person must approve the call, if one must."""
+    if any(_matches(rule, call) for rule in turn.behaviour.approval.require):
+        return "A rule in [approval] require matches it."
+    rating = None
+    if autonomy.needs_rating(turn.plan, call):
+        _, result = yield from call_tool(run, turn, autonomy.rating_call(run.next_id(), call), from_code=from_code)
+        rating = autonomy.rating_in(result)
+    if objection := autonomy.objection(turn.plan, call, rating):
+        return objection
+    return "The tool itself asks for approval." if (yield from _tool_asks(run, turn, call)) else None
+
+
+def _tool_asks(run: Run, turn: Turn, call: ValidCall) -> Flow[bool]:
+    if call.route.approval == "always":
         return True
     if call.route.approval == "never":
         return False
@@ -137,7 +151,8 @@ def _serving(
     from_code: bool = False,
 ) -> Flow[tuple[Outcome, bool]]:
     """`perform`, and meanwhile the calls that the worker asks for, one at a time."""
-    target = (run.home or subjects.ANY_EXECUTOR) if role == "executor" else str(turn.plan.code)
+    home = run.home or turn.plan.workspace.home
+    target = (home or subjects.ANY_EXECUTOR) if role == "executor" else str(turn.plan.code)
     if from_code and role == "executor":
         target = subjects.nested_target(target)
     main: Flow[tuple[Outcome, bool]] | None = perform(run, turn, role, target, order)
@@ -178,15 +193,26 @@ def _nested(
         result = not_run(f"The tool {request.tool!r} cannot be called from code. These can: {', '.join(allowed)}.")
     else:
         call = ValidCall(f"{request.call}.{number}", request.tool, route, request.arguments)
-        if role == "executor" and (yield from needs_approval(run, turn, call)):
-            result = not_run(f"This call needs approval, so code cannot make it. Call {call.tool} directly.")
-        elif turn.plan is not plan:
-            result = not_run(MOVED)
-        else:
-            outcome, result = yield from call_tool(run, turn, call, from_code=role == "executor")
-            if isinstance(outcome, Suspended):
-                result = ToolResult(f"{call.tool} has a question for a person, so call it directly.", "failed")
+        result = yield from _for_code(run, turn, call, by_model=role == "executor")
     run.owe(subjects.delivery_lane(role, plan.pools.of(role)), Deliver(request.call, request.key, result))
+
+
+def _for_code(run: Run, turn: Turn, call: ValidCall, *, by_model: bool) -> Flow[ToolResult]:
+    plan = turn.plan
+    watch = Watch(run, turn, call, from_code=True) if by_model and plan.behaviour.hooks else None
+    if watch and (veto := (yield from watch.screen())):
+        return veto
+    call = watch.call if watch else call
+    if by_model and (yield from needs_approval(run, turn, call, from_code=True)):
+        return not_run(f"This call needs approval, so code cannot make it. Call {call.tool} directly.")
+    if watch and turn.plan is plan:
+        yield from watch.before()
+    if turn.plan is not plan:
+        return not_run(MOVED)
+    outcome, result = yield from call_tool(run, turn, call, from_code=by_model)
+    if isinstance(outcome, Suspended):
+        result = ToolResult(f"{call.tool} has a question for a person, so call it directly.", "failed")
+    return (yield from watch.after(result)) if watch else result
 
 
 def _by_worker(name: str, role: str, active: tuple[str, ...]) -> bool:
