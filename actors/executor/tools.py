@@ -2,13 +2,14 @@
 
 import asyncio
 import tarfile
+from dataclasses import replace
 from functools import partial
 
 import msgspec
 
 from headrace import subjects
 from headrace.actors.calls import Job
-from headrace.actors.executor import hooks
+from headrace.actors.executor import errands, hooks
 from headrace.actors.executor.code import run_code
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.link import Link, SandboxLostError
@@ -21,6 +22,7 @@ from headrace.actors.site import Site
 from headrace.agent import builtin
 from headrace.agent.code_execution import RunPython
 from headrace.errors import DamagedError, SetupError
+from headrace.messages.autonomy import ERRANDS
 from headrace.messages.entries import CallHook, CallTool, Failed, Locate, Outcome, Returned, Unknown
 from headrace.messages.revision import Workspace
 from headrace.run.arguments import invalid_arguments
@@ -63,7 +65,8 @@ class Tools:
         order = job.order
         assert isinstance(order, CallTool | CallHook | Locate)
         workspace, accepted = order.workspace or Workspace(), self._site.options.workspace
-        if not isinstance(order, CallHook) and order.tool not in _ARGUMENTS:
+        job = replace(job, run=workspace.of_run) if workspace.of_run else job
+        if not isinstance(order, CallHook) and order.tool not in (*_ARGUMENTS, *ERRANDS):
             return Failed(order.call, "unknown_tool", f"This executor has no tool {order.tool!r}. Upgrade Headrace.")
         if workspace.in_place is not None and (accepted is None or workspace.in_place != str(accepted)):
             return Failed(
@@ -74,7 +77,7 @@ class Tools:
             )
         arguments = None
         try:
-            if not isinstance(order, CallHook):
+            if not isinstance(order, CallHook) and order.tool in _ARGUMENTS:
                 arguments = None if order.mcp else msgspec.convert(order.arguments, _ARGUMENTS[order.tool])
         except msgspec.ValidationError as error:
             if isinstance(order, CallTool):
@@ -94,7 +97,8 @@ class Tools:
             action = _action(order.tool, arguments, spec) if arguments else None
             return await hooks.locate(order, action, spec, self._home, perform)
 
-        assert arguments
+        if arguments is None:
+            return await errands.perform(order, spec, self._home, perform)
         timeout_secs = min(getattr(arguments, "timeout_secs", None) or policy.timeout_secs, policy.max_timeout_secs)
         work = arguments if isinstance(arguments, RunPython) else _action(order.tool, arguments, spec)
         match await perform(work, timeout_secs):
