@@ -7,6 +7,7 @@ import msgspec
 from headrace.actors.host.visit import AuthorError, Visit, as_text
 from headrace.agent import memory
 from headrace.agent.returns import ApprovalRequest, Question
+from headrace.agent.web_search import WEB_SEARCH
 from headrace.messages.entries import CallTool, Returned, Suspended
 from headrace.messages.wire import MAX_TEXT_BYTES
 from headrace.run.arguments import invalid_arguments
@@ -15,6 +16,10 @@ from headrace.run.builtins import AskHuman, RequestApproval
 
 async def perform(visit: Visit, order: CallTool) -> Returned | Suspended:
     try:
+        if order.tool == WEB_SEARCH.name and order.tool not in visit.host.agent.tools:
+            from headrace.actors.host import web_search  # Its HTTP client is loaded only where it is used.
+
+            return await web_search.perform(visit.host.agent.revision.config.web_search, order)
         if order.tool not in visit.host.agent.tools:
             msgspec.convert(order.arguments, memory.Remember)
             return Returned(order.call, await visit.with_memory(memory.remember, order.arguments))

@@ -73,21 +73,24 @@ def spec(name: str, arguments: type[Arguments], route: Route) -> ToolSpec:
 
 
 def sandbox_tool_specs() -> list[ToolSpec]:
-    reading = (ReadFile, ListFiles)
+    reading = Route("executor", reads_only=True, replay_safe=True, rated=True)
+    changing = Route("executor", risk="destructive", rated=True)
     return [
-        spec(name, kind, Route("executor", kind in reading, kind in reading)) for name, kind in SANDBOX_TOOLS.items()
+        spec(name, kind, reading if kind in (ReadFile, ListFiles) else changing) for name, kind in SANDBOX_TOOLS.items()
     ]
 
 
 def human_tool_specs() -> list[ToolSpec]:
     """Neighbouring questions are asked together."""
-    return [spec(name, kind, Route("builtin", name == "ask_human")) for name, kind in HUMAN_TOOLS.items()]
+    return [
+        spec(name, kind, Route("builtin", name == "ask_human", risk="read_only")) for name, kind in HUMAN_TOOLS.items()
+    ]
 
 
 def skill_tool_specs() -> list[ToolSpec]:
-    return [spec(name, kind, Route("builtin")) for name, kind in SKILL_TOOLS.items()]
+    return [spec(name, kind, Route("builtin", risk="read_only")) for name, kind in SKILL_TOOLS.items()]
 
 
 def child_spec(name: str, description: str) -> ToolSpec:
     description = description or f"Hand a task to the agent {name}, and get its answer."
-    return ToolSpec(name, description, parameters_schema(Delegate), Route("agent", reads_only=True))
+    return ToolSpec(name, description, parameters_schema(Delegate), Route("agent", reads_only=True, risk="read_only"))

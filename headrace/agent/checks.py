@@ -20,7 +20,7 @@ _FOR_A_MODEL = ("temperature", "max_tokens", "provider_options", "tool_order")
 _FOR_A_PROMPT = ("system_prompt", "memory", "skills", "tool_choice")
 _FOR_STEPS = (
     *("tools", "active_tools", "code_execution", "tool_failure", "stop_when"),
-    *("loop", "prepare_step", "on_step_end", "on_complete", "repair"),
+    *("loop", "prepare_step", "on_step_end", "on_complete", "repair", "self_review", "web_search"),
 )
 _UNUSED = {
     "loop": ("model", "fallback_models", *_FOR_A_MODEL, *_FOR_A_PROMPT),
@@ -55,6 +55,8 @@ def problems(agent: LoadedAgent, named: frozenset[str], authored: Config) -> Ite
         yield from _gate(Rule(rule) if isinstance(rule, str) else rule, agent)
     if config.code_execution == "anthropic":
         yield from _not_anthropic(authored, agent)
+    if config.web_search.provider == "searxng" and not config.web_search.base_url:
+        yield "SearXNG has no address of its own. Set `base_url` under [web_search]."
     yield from _signatures(agent)
 
 

@@ -22,4 +22,4 @@ class RunPython(Arguments, frozen=True):
     timeout_secs: Annotated[float, Meta(gt=0, description="When to stop it. Its tool calls count.")] | None = None
 
 
-RUN_PYTHON = spec(CODE_TOOL, RunPython, Route("executor"))
+RUN_PYTHON = spec(CODE_TOOL, RunPython, Route("executor", risk="destructive"))

@@ -50,7 +50,7 @@ class Remember(Arguments, frozen=True):
             raise ValueError("Give `text`, `forget` or both")
 
 
-REMEMBER = spec("remember", Remember, Route("host", replay_safe=True))
+REMEMBER = spec("remember", Remember, Route("host", replay_safe=True, risk="low"))
 
 
 def owner(run: Run, turn: Turn, mode: Mode = "person") -> str:

@@ -10,6 +10,7 @@ import msgspec
 
 from headrace.agent.scope import Scope
 from headrace.errors import SetupError
+from headrace.messages.autonomy import RISKS, Risk
 from headrace.messages.revision import Route, ToolSpec
 from headrace.messages.schemas import is_pydantic, typed
 
@@ -26,6 +27,7 @@ class _Options:
     reads_only: bool = False
     timeout_secs: float | None = None
     approval: bool | Callable[..., object] = False
+    risk: Risk = "high"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,7 @@ def tool(
     reads_only: bool = ...,
     timeout_secs: float | None = ...,
     approval: bool | Callable[..., object] = ...,
+    risk: Risk = ...,
 ) -> Callable[[F], F]: ...
 
 
@@ -79,6 +82,8 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         raise SetupError(f"A tool's `timeout_secs` must be a number above 0, and is {secs!r}.")
     if not (isinstance(chosen.approval, bool) or callable(chosen.approval)):
         raise SetupError(f"A tool's `approval` must be True, False or a function, and is {chosen.approval!r}.")
+    if chosen.risk not in RISKS:
+        raise SetupError(f"A tool's `risk` must be one of {', '.join(RISKS)}, and is {chosen.risk!r}.")
 
     def mark(function: F) -> F:
         if not inspect.isfunction(inspect.unwrap(function)):
@@ -110,7 +115,7 @@ def describe(function: Callable[..., object]) -> Tool:
     approval: Literal["decide", "always", "never"] = (
         "decide" if predicate else "always" if options.approval else "never"
     )
-    route = Route("host", bool(options.reads_only), bool(options.replay_safe), approval)
+    route = Route("host", bool(options.reads_only), bool(options.replay_safe), approval, options.risk)
     spec = ToolSpec(name, inspect.getdoc(function) or "", schema, route)
     described = Tool(function, spec, parameters, scopes, options.timeout_secs, predicate)
     if predicate:

@@ -22,6 +22,9 @@ app.add_typer(mcp.app, name="mcp")
 
 Model = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="In place of the agent's own model.")]
 Sandbox = Annotated[str | None, Option(metavar="BACKEND", help="`default`, or `local` for no confinement.")]
+Autonomy = Annotated[
+    str | None, Option(metavar="PRESET", help="`ask`, `conservative`, `balanced`, `auto-accept` or `yolo`.")
+]
 Drain = Annotated[
     float, Option(min=0, envvar="HEADRACE_DRAIN_SECS", help="How long calls in progress get to end after SIGTERM.")
 ]
@@ -53,13 +56,14 @@ async def run(
     file: Files = None,
     person: Person = None,
     sandbox: Sandbox = None,
+    autonomy: Autonomy = None,
     drain_secs: Drain = 30,
 ) -> int:
     """Take one task to its end, hosting the actors that it needs."""
     server = target.server(find=False)
     from headrace.cli.run import Request, run
 
-    request = Request(words or [], model, workspace, resume, sandbox, drain_secs, move, file or [], person)
+    request = Request(words or [], model, workspace, resume, sandbox, drain_secs, move, file or [], person, autonomy)
     return await run(target, server, request)
 
 
@@ -70,13 +74,14 @@ async def up(
     without: Annotated[str, Option(metavar="KIND,...", help="Leave these actors to other processes.")] = "",
     log_activity: Annotated[bool, Option("--log-activity", help="Log what runs do, on stderr.")] = False,
     sandbox: Sandbox = None,
+    autonomy: Autonomy = None,
     drain_secs: Drain = 30,
 ) -> None:
     """Publish the agent and host every actor."""
     server = target.server(find=False)
     from headrace.cli.hosting import up
 
-    await up(target, server, without, model, sandbox, drain_secs, log_activity)
+    await up(target, server, without, model, sandbox, drain_secs, log_activity, autonomy)
 
 
 @command(app)
@@ -95,11 +100,11 @@ async def actor(
 
 
 @command(app)
-async def publish(target: Target, model: Model = None, sandbox: Sandbox = None) -> None:
+async def publish(target: Target, model: Model = None, sandbox: Sandbox = None, autonomy: Autonomy = None) -> None:
     """Make the agent's folder the revision that new turns get."""
     from headrace.cli.hosting import publish
 
-    await publish(target, model, sandbox)
+    await publish(target, model, sandbox, autonomy)
 
 
 @command(app)

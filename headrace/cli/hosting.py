@@ -29,10 +29,11 @@ async def up(
     sandbox: str | None,
     drain: float,
     log: bool,
+    autonomy: str | None,
 ) -> None:
     left_out = checked_kinds(without.replace(",", " ").split())
     kinds = [kind for kind in KINDS if kind not in left_out]
-    agent = load_agent(target.agent, model=model, sandbox=sandbox)
+    agent = load_agent(target.agent, model=model, sandbox=sandbox, autonomy=autonomy)
     if "model" in kinds:
         from headrace.actors.model import check_model
 
@@ -59,8 +60,8 @@ async def actor(
     await _host(target, server, kinds, agent, config, drain, publish=bool(model))
 
 
-async def publish(target: Target, model: str | None, sandbox: str | None) -> None:
-    agent = load_agent(target.agent, model=model, sandbox=sandbox)
+async def publish(target: Target, model: str | None, sandbox: str | None, autonomy: str | None) -> None:
+    agent = load_agent(target.agent, model=model, sandbox=sandbox, autonomy=autonomy)
     async with Client.at(target.server(find=False), target.root) as client:
         await agent.publish(client.deployment)
     revision = agent.revision

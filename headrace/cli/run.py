@@ -27,6 +27,7 @@ from headrace.errors import SetupError, UsageError
 from headrace.messages.config import Pools
 from headrace.messages.entries import Moved
 from headrace.messages.wire import Result, Task
+from headrace.run.autonomy import stricter
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,7 @@ class Request:
     move: bool = False
     files: Sequence[Path] = ()
     person: str | None = None
+    autonomy: str | None = None
 
     @property
     def principal(self) -> str:
@@ -115,7 +117,7 @@ def _new_run(target: Target, request: Request) -> _Work:
         raise UsageError('Say what to do: headrace run "TEXT".')
     task = request.task(" ".join(request.words))
     workspace = _folder(request.workspace)
-    agent = load_agent(target.agent, model=request.model, sandbox=request.sandbox)
+    agent = load_agent(target.agent, model=request.model, sandbox=request.sandbox, autonomy=request.autonomy)
     _check_models(agent)
     here = Path.cwd()
     if not (workspace or target.agent or target.json) and any((up / ".git").exists() for up in (here, *here.parents)):
@@ -133,8 +135,10 @@ async def _old_run(client: Client, target: Target, request: Request, task: Task 
     plan = state.turn.plan if state.turn else last.plan
     former = await client.deployment.index.revision(plan.revision)
     # An override reaches child agents too, so the run's model is one only if the folder names another.
-    overridden = None if former.config.model == read_config(target.agent).model else former.config.model
-    agent = load_agent(target.agent, model=request.model or overridden, sandbox=request.sandbox)
+    config = read_config(target.agent)
+    overridden = None if former.config.model == config.model else former.config.model
+    autonomy = request.autonomy or stricter(former.config.autonomy, config.autonomy)
+    agent = load_agent(target.agent, model=request.model or overridden, sandbox=request.sandbox, autonomy=autonomy)
     if agent.revision.name != plan.agent:
         raise UsageError(f"Run {state.id} belongs to the agent {plan.agent}. Name its folder with --agent.")
     moving = state.turn.task.task_id if state.turn and request.move and agent.revision.id != plan.revision else None
@@ -147,6 +151,8 @@ async def _old_run(client: Client, target: Target, request: Request, task: Task 
             )
         if agent.revision.config.model != former.config.model:
             raise UsageError("A turn keeps the model that it began with. Leave out --model, or add --move.")
+        if request.autonomy not in (None, former.config.autonomy):
+            raise UsageError("A turn keeps the autonomy that it began with. Leave out --autonomy, or add --move.")
         if agent.revision.config in agent.model_configs():
             check_model(former.config)
 

@@ -23,7 +23,9 @@ class Route(Data, frozen=True):
     approval: Literal["never", "always", "decide"] = "never"
     """Beside the agent's rules. With `decide`, the host asks the tool's own predicate."""
     risk: Risk = "high"
-    """What a call can do at worst, which `autonomy` goes by. A command is rated by its text."""
+    """What a call can do at worst, which `autonomy` goes by."""
+    rated: bool = False
+    """An executor rates each call by its arguments, in place of `risk`."""
 
 
 class ToolSpec(Data, frozen=True):
@@ -51,6 +53,10 @@ class Workspace(Data, frozen=True):
     """The user's own folder. An executor accepts only the one that it was started with."""
     skills: str | None = None
     """The object that holds the files bundled with skills, as a tar archive."""
+    of_run: str | None = None
+    """For a reviewer: the run whose files these are."""
+    home: str | None = None
+    """With `of_run`: the executor that holds them."""
 
 
 class Plan(Data, frozen=True):

@@ -5,11 +5,12 @@ from typing import Any
 from msgspec import structs
 
 from headrace import ids, subjects
+from headrace.messages.autonomy import REVIEWER
 from headrace.messages.base import encode
 from headrace.messages.entries import CancelRequested, ChildReported, Moved, Parent, Submitted, Tell
 from headrace.messages.revision import Plan
 from headrace.messages.wire import Result, TaskOptions
-from headrace.run import budgets, people
+from headrace.run import autonomy, budgets, people
 from headrace.run.state import Child, Flow, Pending, Run, Turn
 
 
@@ -89,4 +90,8 @@ def _plan(run: Run, turn: Turn, name: str, ways: int) -> Plan:
         expire_secs=theirs.expire_secs or ours.expire_secs,
     )
     limits = budgets.share(run, turn, plan.behaviour.limits, ways)
+    preset = autonomy.stricter(autonomy.preset(turn.plan), plan.behaviour.autonomy)
+    plan = structs.replace(plan, behaviour=structs.replace(plan.behaviour, autonomy=preset))
+    if name == REVIEWER and turn.behaviour.self_review != "off":
+        plan = structs.replace(plan, workspace=structs.replace(turn.plan.workspace, of_run=run.id, home=run.home))
     return structs.replace(plan, behaviour=structs.replace(plan.behaviour, approval=approval, limits=limits))

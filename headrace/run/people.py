@@ -43,11 +43,11 @@ def raise_request(
     return turn.requests.setdefault(request.request_id, Pending(request))
 
 
-def raise_gate(run: Run, turn: Turn, call: ValidCall) -> Pending:
+def raise_gate(run: Run, turn: Turn, call: ValidCall, why: str) -> Pending:
     shown = encode(call.arguments).decode()
     if len(shown) > _PROMPT_CHARS:
         shown = f"{shown[:_PROMPT_CHARS]}... ({len(shown) - _PROMPT_CHARS:,} more characters in `arguments`)"
-    return raise_request(run, turn, call, "approval", f"Run {call.tool} with {shown}?", gate=True)
+    return raise_request(run, turn, call, "approval", f"Run {call.tool} with {shown}? {why}", gate=True)
 
 
 def decision(run: Run, turn: Turn, pending: Pending) -> Flow[Answered | None]:

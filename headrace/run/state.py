@@ -151,6 +151,15 @@ class Turn:
 
 
 @dataclass(slots=True)
+class Baseline:
+    """The mark of the files as a message found them."""
+
+    name: str
+    error: str | None
+    reviewed: bool = False
+
+
+@dataclass(slots=True)
 class OpenCall:
     lane: str
     started: bool = False
@@ -190,6 +199,8 @@ class Run:
     """The sequence of the message that made it a conversation of several people."""
     last_task: Submitted | None = None
     """The latest message to have started a turn."""
+    baseline: Baseline | None = None
+    """That message's, for its self-review."""
     result: Result | None = None
     """That of the last turn to end."""
     retired: bool = False

@@ -1,0 +1,1 @@
+"""Rating a call of a built-in tool. The rating is journalled, so these rules are free to change."""
