@@ -66,7 +66,8 @@ class Tools:
         assert isinstance(order, CallTool | CallHook | Locate)
         workspace, accepted = order.workspace or Workspace(), self._site.options.workspace
         job = replace(job, run=workspace.of_run) if workspace.of_run else job
-        if not isinstance(order, CallHook) and order.tool not in (*_ARGUMENTS, *ERRANDS):
+        for_server = isinstance(order, CallTool) and order.mcp
+        if not (isinstance(order, CallHook) or for_server or order.tool in (*_ARGUMENTS, *ERRANDS)):
             return Failed(order.call, "unknown_tool", f"This executor has no tool {order.tool!r}. Upgrade Headrace.")
         if workspace.in_place is not None and (accepted is None or workspace.in_place != str(accepted)):
             return Failed(
@@ -78,7 +79,7 @@ class Tools:
         arguments = None
         try:
             if not isinstance(order, CallHook) and order.tool in _ARGUMENTS:
-                arguments = None if order.mcp else msgspec.convert(order.arguments, _ARGUMENTS[order.tool])
+                arguments = msgspec.convert(order.arguments, _ARGUMENTS[order.tool])
         except msgspec.ValidationError as error:
             if isinstance(order, CallTool):
                 return Returned(order.call, invalid_arguments(error), True, home=self._home, invalid=True)
@@ -97,6 +98,8 @@ class Tools:
             action = _action(order.tool, arguments, spec) if arguments else None
             return await hooks.locate(order, action, spec, self._home, perform)
 
+        if for_server:
+            return await self.servers.perform(job.run, order, spec)
         if arguments is None:
             return await errands.perform(order, spec, self._home, perform)
         timeout_secs = min(getattr(arguments, "timeout_secs", None) or policy.timeout_secs, policy.max_timeout_secs)
