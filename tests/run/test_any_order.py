@@ -2,12 +2,14 @@
 
 from collections import Counter
 from random import Random
+from typing import get_args
 
 import pytest
 
 from headrace import subjects
 from headrace.messages import entries
 from headrace.messages.history import Replied, Step, ToolCall
+from headrace.messages.hooks import EventName
 from headrace.messages.wire import TaskOptions, Usage
 from headrace.run.fold import apply
 from headrace.run.state import Run
@@ -16,6 +18,18 @@ from tests.support.journal import RUN, Journal, plan
 CALLBACKS = ("setup", "prepare_step", "repair", "on_step_end", "on_complete")
 ARGUMENTS = {"ask_human": '{"question": "?"}', "request_approval": '{"action": "!"}'}
 TASKS = 4
+ACTIONS = [
+    {"type": "shell", "command": "true"},
+    {"type": "http", "url": "${URL}"},
+    {"type": "llm_prompt", "prompt": "?"},
+]
+
+
+def make_hooks(random):
+    return [
+        {"name": event, "event": event, "action": random.choice(ACTIONS), "blocking": random.random() < 0.6}
+        for event in random.choices(get_args(EventName), k=random.choice([0, 0, 3, 8]))
+    ]
 
 
 def make_plan(random, code):
@@ -23,6 +37,7 @@ def make_plan(random, code):
         return {
             "code": code,
             "callbacks": tuple(name for name in CALLBACKS if random.random() < 0.2),
+            "hooks": make_hooks(random),
             "limits": {"max_steps": 3, "max_secs": 100},
             "tool_failure": random.choice(["return_to_model"] * 3 + ["return_to_user", "fail"]),
         }
@@ -109,6 +124,13 @@ class World:
                 calls = tuple(made() for _ in range(self.random.randrange(4)))
                 facts = [Replied(call, "m", "short", calls, usage=Usage(1, 0))] * 12
                 facts += [entries.Failed(call, "context_overflow", "Too long.")]
+            case entries.CallHook():
+                facts = [entries.Hooked(call, word, "Why.", context="So.") for word in ("block", "failed")]
+                facts += [entries.Hooked(call, "allow", usage=Usage(0, 1))] * 16
+                facts += [entries.Hooked(call, "modify", arguments={"by": call})] * 4
+                facts += [entries.Started(call, "n"), entries.Unknown(call)]
+            case entries.Locate():
+                facts = [entries.Located(call, "/work", ("a",))] * 12 + [entries.Unknown(call)]
             case entries.CallBack():
                 facts = [entries.Decided(call, self.random.choice([None, "again"]), True, made())] * 12
             case _ if self.random.random() < 0.15:
@@ -133,6 +155,9 @@ def test_every_task_and_call_gets_one_result_and_no_gated_call_starts_unapproved
             entry for each in world.journals.values() for entry in each.entries if isinstance(entry.body, Replied)
         ]
         assert sum(result.usage.input_tokens for result in finals) == len(replies), seed
+        bodies = [entry.body for each in world.journals.values() for entry in each.entries]
+        judged = sum(body.usage.output_tokens for body in bodies if isinstance(body, entries.Hooked))
+        assert sum(result.usage.output_tokens for result in finals) == judged, seed
 
 
 def reported(journal):
@@ -154,6 +179,9 @@ def check(journal, seed):
     gated = [order for order in commands if order.call.rpartition(".")[0] not in by_hosts]
     approvals = {body.request_id for body in stored if isinstance(body, entries.Answered) and body.approved}
     assert len(gated) <= len(approvals), seed
+    asked = [request for result in reported(journal) for request in result.requests]
+    approved = [request.arguments for request in asked if request.request_id in approvals]
+    assert all(order.arguments in approved for order in gated), seed
 
     replayed = Run(journal.run.id)
     for entry in journal.entries:

@@ -16,6 +16,7 @@ RUN = "0" * 20
 ROUTES = {
     "bash": Route("executor"),
     "read": Route("executor", True, True),
+    "write_file": Route("executor"),
     "py": Route("host"),
     "picky": Route("host", approval="decide"),
     "run_python": Route("executor"),
