@@ -16,12 +16,12 @@ RUN = "0" * 20
 ROUTES = {
     "bash": Route("executor"),
     "read": Route("executor", True, True),
-    "write_file": Route("executor"),
     "py": Route("host"),
     "picky": Route("host", approval="decide"),
     "run_python": Route("executor"),
     "ask_human": Route("builtin", reads_only=True),
     "request_approval": Route("builtin"),
+    "write_file": Route("executor"),
 }
 
 
