@@ -13,7 +13,7 @@ from headrace.agent.settings import WORKFLOWS
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Rule, StopWhen
 from headrace.messages.config import Config
-from headrace.messages.mcp import prefixes
+from headrace.messages.mcp import prefixes, undotted
 from headrace.messages.output import schema_problem
 
 _FOR_A_MODEL = ("temperature", "max_tokens", "provider_options", "tool_order")
@@ -33,8 +33,11 @@ _UNUSED = {
 _ARGUMENTS = {"on_step_end": ("step",), "on_complete": ("answer",), "repair": ("call", "error")}
 
 
-def problems(agent: LoadedAgent, named: frozenset[str], authored: Config) -> Iterator[str]:
-    """`named` are the options that the author gave, and `authored` the settings before a test's model came in."""
+def problems(agent: LoadedAgent, named: frozenset[str], authored: Config, shared: list[Rule]) -> Iterator[str]:
+    """`named` are the options that the author gave, and `authored` the settings before a test's model came in.
+
+    `shared` are the rules for all of the user's agents, which may be about tools that this one lacks.
+    """
     config = agent.revision.config
     tools = [tool.name for tool in agent.revision.tools]
     yield from _exclusive(agent, named)
@@ -52,7 +55,8 @@ def problems(agent: LoadedAgent, named: frozenset[str], authored: Config) -> Ite
     if config.stop_when:
         yield from _stops(config.stop_when, agent, tools)
     for rule in config.approval.require:
-        yield from _gate(Rule(rule) if isinstance(rule, str) else rule, agent)
+        rule = Rule(rule) if isinstance(rule, str) else rule
+        yield from _gate(rule, agent, rule in shared)
     if config.code_execution == "anthropic":
         yield from _not_anthropic(authored, agent)
     if config.web_search.provider == "searxng" and not config.web_search.base_url:
@@ -86,19 +90,21 @@ def _stops(condition: StopWhen, agent: LoadedAgent, tools: list[str]) -> Iterato
         yield f"`stop_when` has `custom` = {condition.custom!r} and no function. Give the function itself, in agent.py."
 
 
-def _gate(rule: Rule, agent: LoadedAgent) -> Iterator[str]:
+def _gate(rule: Rule, agent: LoadedAgent, shared: bool) -> Iterator[str]:
     """A parent's rules hold for its children too."""
     specs = [spec for each in agent.tree() for spec in each.revision.tools]
     matching = [spec for spec in specs if fnmatchcase(spec.name, rule.tool)]
     later = prefixes(name for each in agent.tree() for name in each.revision.config.mcp.servers)
-    head = re.split(r"[*?[]", rule.tool)[0]
+    head, *wild = re.split(r"[*?[]", undotted(rule.tool))
     if not matching and any(
-        head.startswith(start) or (head != rule.tool and start.startswith(head)) for start in later
+        head.startswith(start) or (wild and start.startswith(head)) for start in later
     ):
         return  # The run checks it when the server has listed its tools.
     if not matching:
         names = sorted({spec.name for spec in specs}.union(f"{start}*" for start in later))
-        close = get_close_matches(rule.tool.lower(), names, 1)
+        close = get_close_matches(rule.tool.lower(), names, 1, 0.75 if shared else 0.6)
+        if shared and not close:
+            return
         fix = f"Did you mean {close[0]!r}?" if close else f"The tools are: {', '.join(names)}."
         yield f"`approval.require` has {rule.tool!r}, which matches none of the `tools`, and so gates nothing. {fix}"
     elif not any(rule.arguments.keys() <= spec.parameters.get("properties", {}).keys() for spec in matching):

@@ -113,6 +113,11 @@ def prefix(server: str) -> str:
     return f"mcp__{server}__"
 
 
+def undotted(glob: str) -> str:
+    """A rule can also spell a tool as `mcp.SERVER.TOOL`."""
+    return "__".join(glob.split(".", 2)) if glob.startswith("mcp.") else glob
+
+
 def prefixes(servers: Iterable[str]) -> tuple[str, ...]:
     """How the names of their tools start. The rest is known only when they have answered."""
     return tuple(map(prefix, servers))

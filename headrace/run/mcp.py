@@ -11,7 +11,7 @@ from headrace.messages.autonomy import Risk
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Behaviour, Rule
 from headrace.messages.entries import CallTool, Returned
-from headrace.messages.mcp import McpCall, McpServer, McpTool, prefix
+from headrace.messages.mcp import McpCall, McpServer, McpTool, prefix, undotted
 from headrace.messages.revision import Plan, Route, ToolSpec
 from headrace.run.calls import perform, together
 from headrace.run.state import Flow, Run, Turn
@@ -69,14 +69,15 @@ def idle_rule(behaviour: Behaviour, server: str, tools: Collection[McpTool]) -> 
     """A misspelt rule would let through the very calls that it was written for."""
     for each in behaviour.approval.require:
         rule = Rule(each) if isinstance(each, str) else each
-        if rule.tool.startswith(prefix(server)) and not any(
-            fnmatchcase(tool_name(server, tool.name), rule.tool)
+        glob = undotted(rule.tool)
+        if glob.startswith(prefix(server)) and not any(
+            fnmatchcase(tool_name(server, tool.name), glob)
             and all(name in (tool.parameters.get("properties") or ()) for name in rule.arguments)
             for tool in tools
         ):
             return (
                 f"The tools of the MCP server {server} are withheld: `approval.require` has a rule for {rule.tool!r} "
-                f"that fits none of them. Correct it. They are: {', '.join(tool.name for tool in tools)}."
+                f"that fits none of them. Correct it. They are: {', '.join(tool_name(server, t.name) for t in tools)}."
             )
     return None
 

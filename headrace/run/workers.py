@@ -25,6 +25,7 @@ from headrace.messages.entries import (
 )
 from headrace.messages.fences import tagged
 from headrace.messages.history import Status, ToolCall, ToolResult
+from headrace.messages.mcp import undotted
 from headrace.run import autonomy, mcp
 from headrace.run.arguments import ValidCall, not_run
 from headrace.run.calls import perform
@@ -130,8 +131,8 @@ def _tool_asks(run: Run, turn: Turn, call: ValidCall) -> Flow[bool]:
 
 def _matches(rule: str | Rule, call: ValidCall) -> bool:
     if isinstance(rule, str):
-        return fnmatchcase(call.tool, rule)
-    return fnmatchcase(call.tool, rule.tool) and all(
+        return fnmatchcase(call.tool, undotted(rule))
+    return fnmatchcase(call.tool, undotted(rule.tool)) and all(
         name in call.arguments and re.search(pattern, _text(call.arguments[name]))
         for name, pattern in rule.arguments.items()
     )
