@@ -34,6 +34,7 @@ _BUILDS = _names("cargo cmake eslint go gradle make mvn mypy npm pip pip3 pnpm p
 _PUBLISHING = _names("publish unpublish yank deploy")
 _FETCHES = _names("curl wget")
 _INTERPRETERS = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|node|deno|bun|perl|ruby|php|lua|[gm]?awk|eval|source|\.")
+_MAX_WRAPPERS = 8
 _WRAPPERS = {
     "command": r"",
     "exec": r"",
@@ -46,7 +47,9 @@ _WRAPPERS = {
     "xargs": r"(-[0r] |-[nP] ?\d+ )*",
 }
 """What may stand between each and the program that it runs."""
-_SED_SCRIPT = re.compile(r"((\d+|\$|/[\w .^$-]*/),?){0,2}([pdq]|s([/|#])((?!\4)[^\\\[\n])*\4((?!\4)[^\\\n])*\4[gI\d]*)")
+_SED_SCRIPT = re.compile(
+    r"((\d++|\$|/[\w .^$-]*/),?){0,2}([pdq]|s([/|#])((?!\4)[^\\\[\n])*\4((?!\4)[^\\\n])*\4[gI\d]*)"
+)
 
 _GIT: dict[str, Risk] = dict.fromkeys(
     _names("blame diff grep log ls-files rev-parse shortlog show status"), "read_only"
@@ -60,7 +63,9 @@ _GIT_FORCING = re.compile(r"-[^-]*[fdCcu].*|[+:].*|ext::.*")
 
 def ratings(words: Words, place: Place) -> Iterator[Rating]:
     """Of one program and its arguments. The worst counts."""
-    while words and (name := _name(words[0])) in _WRAPPERS:
+    for _ in range(_MAX_WRAPPERS):
+        if not words or (name := _name(words[0])) not in _WRAPPERS:
+            break
         line = "".join(f"{word.text if _is_plain(word) else '?'} " for word in words[1:])
         if not (options := re.match(_WRAPPERS[name], line)):
             break

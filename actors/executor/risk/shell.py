@@ -13,6 +13,8 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 MAX_BYTES = 16 << 10
+MAX_OPERATORS = 1000
+"""The parser needs quadratic time for long runs of these."""
 MAX_SUBSTITUTIONS = 8
 """One inside the other."""
 _MAX_DEPTH = 100
@@ -22,8 +24,9 @@ _GROUPS = frozenset(
     {"program", "list", "pipeline", "subshell", "compound_statement", "negated_command", "redirected_statement"}
     | {"if_statement", "elif_clause", "else_clause", "while_statement", "do_group", "variable_assignments"}
 )
-_MISREAD = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]|[^ \t]\\\n|\n\\")
+_MISREAD = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]|[^ \t]\\\n|\n\\|(?<![\w.,-])\\[ \t]")
 _BLANK = re.compile(rb"(?:[ \t]|\\\n)+")
+_BEFORE_COMMENT = re.compile(rb"(?:\A|(?<!\\)[ \t\n])\Z")
 _HARMLESS_VARIABLE = re.compile(r"[a-z][a-z0-9_]*|LANG|LC_[A-Z]+|TZ|CI|NO_COLOR|TERM|COLUMNS")
 
 
@@ -54,6 +57,8 @@ def segments(command: str) -> list[Segment]:
     source = command.encode()
     if len(source) > MAX_BYTES:
         raise UnclearError(f"it is longer than {MAX_BYTES:,} bytes")
+    if sum(map(command.count, "|&(<")) > MAX_OPERATORS:
+        raise UnclearError(f"it has more than {MAX_OPERATORS:,} of the characters | & ( <")
     root = Parser(_BASH).parse(source).root_node
     if root.has_error or _MISREAD.search(command):
         raise UnclearError("it cannot be parsed")
@@ -75,7 +80,7 @@ class _Reader:
             case kind if kind in _GROUPS and not any(child.type == "((" for child in node.children):
                 for child in node.named_children:
                     self.statement(child, depth + 1)
-            case "comment" if self._source[: node.start_byte][-1:] in b" \t\n":
+            case "comment" if _BEFORE_COMMENT.search(self._source[max(node.start_byte - 2, 0) : node.start_byte]):
                 pass
             case "command":
                 self._command(node, depth)
@@ -89,7 +94,7 @@ class _Reader:
                     (self.statement if child.type == "do_group" else self._word)(child, depth + 1)
             case "file_redirect":
                 self._redirect(node, depth)
-            case "herestring_redirect":
+            case "herestring_redirect" if "\n" not in self._text(node):
                 for child in node.named_children:
                     self._word(child, depth)
             case "heredoc_redirect":
@@ -154,7 +159,8 @@ class _Reader:
     def _word(self, node: Node, depth: int) -> Word:
         text = self._text(node)
         bare = list(self._unquoted(node, depth))
-        if None in bare or re.search(r"\{.*(,|\.\.)", unquoted := "".join(filter(None, bare))):
+        unquoted = "".join(filter(None, bare))
+        if None in bare or re.search(r",|\.\.", unquoted.partition("{")[2]):
             return Word(text, known=False)
         try:
             (plain,) = shlex.split(text)
