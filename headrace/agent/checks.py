@@ -96,9 +96,7 @@ def _gate(rule: Rule, agent: LoadedAgent, shared: bool) -> Iterator[str]:
     matching = [spec for spec in specs if fnmatchcase(spec.name, rule.tool)]
     later = prefixes(name for each in agent.tree() for name in each.revision.config.mcp.servers)
     head, *wild = re.split(r"[*?[]", undotted(rule.tool))
-    if not matching and any(
-        head.startswith(start) or (wild and start.startswith(head)) for start in later
-    ):
+    if not matching and any(head.startswith(start) or (wild and start.startswith(head)) for start in later):
         return  # The run checks it when the server has listed its tools.
     if not matching:
         names = sorted({spec.name for spec in specs}.union(f"{start}*" for start in later))

@@ -52,9 +52,12 @@ class Package:
 
     def listing(self) -> list[str]:
         """A line for each file among the tools, and for each other one that has been imported."""
+        paths = self.sources()
+        return sorted(f"{path.relative_to(self._folder).as_posix().lower()} {_source_hash(path)}" for path in paths)
+
+    def sources(self) -> set[Path]:
         modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{self._name}.")]
-        sources = self._sources | {Path(path) for module in modules if (path := getattr(module, "__file__", None))}
-        return sorted(f"{path.relative_to(self._folder).as_posix().lower()} {_source_hash(path)}" for path in sources)
+        return self._sources | {Path(path) for module in modules if (path := getattr(module, "__file__", None))}
 
     def _import(self, path: Path) -> dict[str, Any]:
         if path.suffix != ".py":

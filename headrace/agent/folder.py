@@ -6,23 +6,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from msgspec import structs
+from msgspec import convert, structs
 
 from headrace import ids
 from headrace.agent import builtin, checks, files, settings
-from headrace.agent.code import Package, code_hash
+from headrace.agent.code import code_hash
 from headrace.agent.code_execution import RUN_PYTHON
 from headrace.agent.definition import CALLBACKS, Agent
+from headrace.agent.hook_scripts import with_scripts
 from headrace.agent.loaded import LoadedAgent as LoadedAgent
 from headrace.agent.memory import REMEMBER
 from headrace.agent.reviewer import reviewer
 from headrace.agent.settings import with_backend as with_backend
-from headrace.agent.source import Source, read_folder
+from headrace.agent.sheets import as_agent
+from headrace.agent.source import Source, read_child, read_settings, read_source
 from headrace.agent.tools import Tool, describe
 from headrace.agent.web_search import WEB_SEARCH
+from headrace.config.diagnostics import Diagnostic, warn_once
 from headrace.errors import SetupError, UsageError
 from headrace.messages.autonomy import REVIEWER
 from headrace.messages.base import FORMAT, encode
+from headrace.messages.behaviour import Rule
 from headrace.messages.config import Config, Endpoint
 from headrace.messages.hooks import Http
 from headrace.messages.revision import Revision, ToolSpec
@@ -51,33 +55,36 @@ def load_agent(
     model: str | Endpoint | None = None,
     sandbox: str | None = None,
     autonomy: str | None = None,
+    shared: bool = True,
 ) -> LoadedAgent:
     """Read a folder and import its code, or take an `Agent`. With neither, this is the built-in general agent.
 
-    `model` and `sandbox` override those of every agent in the tree.
+    `model` and `sandbox` override those of every agent in the tree. Without `shared`, nothing comes from the home
+    folder, from variables or from `.env`. The process's environment is never changed.
     """
-    if agent is None:
-        agent = Agent(name=builtin.GENERAL_NAME, instructions=builtin.GENERAL_INSTRUCTIONS)
     settings.with_backend(Config(), sandbox)
     place = _Place(model, sandbox, autonomy=autonomy)
-    return _load(Source(agent) if isinstance(agent, Agent) else read_folder(Path(agent)), place)[1]
+    loaded = _load(read_source(Path(agent) if isinstance(agent, str) else agent, shared=shared), place)[1]
+    for each in loaded.tree():
+        for diagnostic in each.diagnostics:
+            warn_once(diagnostic)
+    return loaded
 
 
 def read_config(folder: Path | None) -> Config:
-    """A folder's own settings. This imports `agent.py`, which may hold some, and no tools."""
-    if folder is None:
-        return Config()
-    folder = files.checked_folder(folder)
-    source = Source(Package(folder).agent(), folder, files.read_toml(folder))
+    """The settings that a folder's agent gets. This imports `agent.py`, which may hold some, and no tools."""
+    source = read_settings(folder, shared=True)
+    for diagnostic in source.diagnostics:
+        warn_once(diagnostic)
     with _about(source):
-        return settings.combine(source.toml, source.agent).config
+        return settings.combine(source.layers, source.agent).config
 
 
 def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
     """The agent, and the name by which its parent knows it."""
     agent = source.agent
     with _about(source):
-        given = settings.combine(source.toml, agent)
+        given = settings.combine(source.layers, agent)
         if len(place.path) == MAX_DEPTH:
             raise SetupError(f"Agents are nested deeper than the limit of {MAX_DEPTH}. Is one its own child?")
         if place.parent and "pools" in given.named:
@@ -88,13 +95,18 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
         inline = _inline_children(agent)
 
     authored = settings.inherited(given, place.parent) if place.parent else given.config
+    with _about(source):
+        authored, scripts = with_scripts(authored, source.folder)
     config = settings.with_backend(settings.with_model(authored, place.model), place.sandbox)
     config = settings.with_autonomy(config, place.autonomy)
     path = (*place.path, files.agent_name(source.folder, config))
     context = place.runtime_context if agent.runtime_context is None else agent.runtime_context
     below = replace(place, path=path, parent=authored, runtime_context=context, autonomy=None)
-    sources = [*map(read_folder, source.children), *(Source(child, listing=source.listing) for child in inline)]
+    sources = [*map(read_child, source.children), *(Source(child, listing=source.listing) for child in inline)]
     children = [_load(child, below) for child in sources]
+    with _about(source):
+        from_sheets, diagnostics = _sheet_agents(source, config, tools, children)
+    children += [_load(Source(child, listing=source.listing), below) for child in from_sheets]
     reviewers = [_load(Source(reviewer()), below)] if config.self_review != "off" else []
 
     with _about(source):
@@ -105,7 +117,7 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
         revision = Revision(
             FORMAT,
             _full_name(path),
-            (source.instructions or agent.instructions or "").strip(),
+            "\n\n".join(((source.instructions or agent.instructions or "").strip(), *source.briefing)).strip(),
             config,
             specs,
             seed=ids.digest(source.seed) if source.seed else None,
@@ -123,10 +135,13 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
             seed=source.seed,
             skill_files=source.skills.archive,
             children=tuple(child for _, child in children),
+            diagnostics=(*source.diagnostics, *diagnostics),
+            controls=(*source.controls, *scripts),
         )
         found = {"tools": tools, "skills": source.skills.skills}
         named = (given.named - found.keys()).union(option for option, value in found.items() if value)
-        for problem in checks.problems(loaded, named, authored if isinstance(place.model, Endpoint) else config):
+        checked = authored if isinstance(place.model, Endpoint) else config
+        for problem in checks.problems(loaded, named, checked, _shared_rules(given)):
             raise SetupError(problem)
     return path[-1], _with_code(loaded, source)
 
@@ -149,6 +164,33 @@ def _inline_children(agent: Agent) -> list[Agent]:
     stages = [each for option in settings.WORKFLOWS for each in settings.listed(agent, option)]
     children = [*settings.listed(agent, "agents"), *(each for each in stages if isinstance(each, Agent))]
     return list({(settings.child_name(child), id(child)): child for child in children}.values())
+
+
+def _sheet_agents(
+    source: Source, config: Config, tools: dict[str, Tool], children: list[tuple[str, LoadedAgent]]
+) -> tuple[list[Agent], list[Diagnostic]]:
+    """The agent's own tools and children shadow these, and a workflow gets only those that it names."""
+    agents: list[Agent] = []
+    diagnostics: list[Diagnostic] = []
+    if not source.sheets:
+        return agents, diagnostics
+    names = [spec.name for spec in _specs(source, config, tools, children)]
+    stages = config.pipeline + config.parallel + config.route
+    for sheet in source.sheets:
+        if sheet.name in dict(children) or (stages and sheet.name not in stages):
+            continue
+        if sheet.name in (*names, RUN_PYTHON.name) or (sheet.name == REVIEWER and config.self_review != "off"):
+            diagnostics.append(Diagnostic("error", str(sheet.path), "name", f"{sheet.name} is taken. Rename it."))
+            continue
+        agent, notes = as_agent(sheet, config, names, tools)
+        agents.append(agent)
+        diagnostics += notes
+    return agents, diagnostics
+
+
+def _shared_rules(given: settings.Settings) -> list[Rule]:
+    rules = [each.value for each in given.values if each.key == ("approval", "require") and each.layer.name == "global"]
+    return [Rule(rule) if isinstance(rule, str) else convert(rule, Rule) for rule in rules]
 
 
 def _tools(functions: list[Callable[..., Any]]) -> dict[str, Tool]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from headrace.agent.definition import Agent
 from headrace.agent.tools import Tool
+from headrace.config.diagnostics import Diagnostic
 from headrace.messages.config import Config
 from headrace.messages.revision import Revision
 from headrace.store.deployment import Deployment
@@ -24,6 +25,10 @@ class LoadedAgent:
     seed: bytes | None
     skill_files: bytes | None
     children: "tuple[LoadedAgent, ...]"
+    diagnostics: tuple[Diagnostic, ...] = ()
+    """About what was left out of it."""
+    controls: tuple[str, ...] = ()
+    """The paths that say what it may do, which its commands must not change."""
 
     def tree(self) -> "Iterator[LoadedAgent]":
         """Children come before their parent."""

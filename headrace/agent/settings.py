@@ -1,7 +1,7 @@
 """One `Config` from `headrace.toml`, an `Agent`, a parent agent and the command line."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -10,10 +10,14 @@ from msgspec import structs
 
 from headrace.agent import files
 from headrace.agent.definition import Agent
+from headrace.config import merging
+from headrace.config.layers import Layers
+from headrace.config.sifting import Sifted
 from headrace.errors import SetupError, UsageError
 from headrace.messages.autonomy import PRESETS
 from headrace.messages.behaviour import StopWhen
 from headrace.messages.config import Config, Endpoint
+from headrace.messages.sandbox import SandboxPolicy
 from headrace.messages.schemas import schema_of
 
 WORKFLOWS = ("pipeline", "parallel", "route")
@@ -26,9 +30,12 @@ class Settings:
     """The options that the author gave, in either place."""
     stops: dict[str, Callable[..., Any]]
     """The functions in `stop_when`, by the names that stand for them in `config`."""
+    values: list[merging.Value]
+    """What `config` was made from."""
 
 
-def combine(toml: dict[str, Any], agent: Agent) -> Settings:
+def combine(layers: Layers, agent: Agent) -> Settings:
+    toml = layers.project.table
     stops: dict[str, Callable[..., Any]] = {}
     given = {name: getattr(agent, name) for name in Config.__struct_fields__ if name in agent.given}
     if "stop_when" in given:
@@ -51,7 +58,13 @@ def combine(toml: dict[str, Any], agent: Agent) -> Settings:
             given[name] = msgspec.to_builtins(value, enc_hook=_path_as_text)
         except (TypeError, RecursionError) as error:
             raise SetupError(f"`{name}` must be plain data: {error}.") from None
-    return Settings(files.as_config(toml | given), agent.given.union(toml), stops)
+    if isinstance(agent.sandbox, SandboxPolicy) and "sandbox" in given:
+        # A struct does not tell a default from a choice, and a lower layer must not loosen a choice.
+        given["sandbox"] |= {key: getattr(agent.sandbox, key) for key in ("backend", "deny_network", "guard_workspace")}
+    files.as_config(toml | given)
+    own = (replace(layers.project, table=toml), Sifted(files.CODE, given))
+    values = merging.merge(layers.with_project(*own))
+    return Settings(files.as_config(merging.as_table(values)), agent.given.union(toml), stops, values)
 
 
 def listed(agent: Agent, option: str) -> list[Any]:

@@ -22,6 +22,15 @@ _ABOUT_THE_FOLDER = ("readme", "license", "licence", "changelog", "contributing"
 
 
 @dataclass(frozen=True, slots=True)
+class Found:
+    skill: Skill
+    entry: Path
+    tools: Path | None = None
+    files: bytes | None = None
+    """Each folder is packed alone, so that no link leaves its skill."""
+
+
+@dataclass(frozen=True, slots=True)
 class LoadedSkills:
     skills: tuple[Skill, ...] = ()
     tool_folders: tuple[Path, ...] = ()
@@ -31,26 +40,31 @@ class LoadedSkills:
 
 
 def load_skills(folder: Path) -> LoadedSkills:
+    return bundle(read_skills(folder))
+
+
+def read_skills(folder: Path) -> list[Found]:
     """`folder` is `skills/` itself."""
-    skills: dict[str, Skill] = {}
-    tool_folders: list[Path] = []
-    bundles: dict[str, tuple[Path, set[str]]] = {}
-    for entry in sorted(folder.iterdir()):
-        sheet = _sheet(entry)
-        if sheet is None:
-            continue
-        skill = _read(sheet, entry.name if entry.is_dir() else entry.stem)
-        if skills.setdefault(skill.name.casefold(), skill) is not skill:
-            raise SetupError(f"{sheet}: there is already a skill called {skill.name}. Rename this one.")
-        if entry.is_dir():
-            left_out = {".git"}
-            if tools := _host_tools(entry):
-                tool_folders.append(tools)
-                left_out.add(tools.name)
-            bundles[skill.name] = entry.resolve(), left_out
+    skills: dict[str, Found] = {}
+    for found in filter(None, map(read_skill, sorted(folder.iterdir()))):
+        if skills.setdefault(found.skill.name.casefold(), found) is not found:
+            raise SetupError(f"{found.entry}: there is already a skill called {found.skill.name}. Rename this one.")
     if len(skills) > MAX_SKILLS:
         raise SetupError(f"{folder} holds {len(skills)} skills, and the limit is {MAX_SKILLS}. Remove some.")
-    return LoadedSkills(tuple(skills.values()), tuple(tool_folders), _pack(bundles) if bundles else None)
+    return list(skills.values())
+
+
+def read_skill(entry: Path) -> Found | None:
+    if (sheet := _sheet(entry)) is None:
+        return None
+    if not entry.is_dir():
+        return Found(_read(sheet, entry.stem), entry)
+    return Found(_read(sheet, entry.name), entry, _host_tools(entry), seed.pack(entry.resolve()))
+
+
+def bundle(found: list[Found]) -> LoadedSkills:
+    archive = _pack(found) if any(each.files for each in found) else None
+    return LoadedSkills(tuple(each.skill for each in found), tuple(each.tools for each in found if each.tools), archive)
 
 
 def _sheet(entry: Path) -> Path | None:
@@ -130,12 +144,14 @@ def _uses_tool(path: Path) -> bool:
     return False
 
 
-def _pack(bundles: dict[str, tuple[Path, set[str]]]) -> bytes:
-    """Each folder is packed alone, so that no link leaves its skill."""
+def _pack(skills: list[Found]) -> bytes:
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as whole:
-        for name, (folder, left_out) in bundles.items():
-            with tarfile.open(fileobj=io.BytesIO(seed.pack(folder))) as part:
+        for found in skills:
+            if found.files is None:
+                continue
+            name, folder, left_out = found.skill.name, found.entry, (".git", found.tools and found.tools.name)
+            with tarfile.open(fileobj=io.BytesIO(found.files)) as part:
                 for member in part:
                     if member.name.partition("/")[0] not in left_out:
                         moved = member.replace(name=f"{name}/{member.name}")

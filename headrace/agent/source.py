@@ -1,14 +1,20 @@
 """What an author wrote about one agent, read and not yet checked."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from headrace.agent import files, seed
+from headrace.agent import builtin, files, seed
 from headrace.agent.code import Package
 from headrace.agent.definition import Agent
-from headrace.agent.skills import LoadedSkills, load_skills
+from headrace.agent.resources import Resources
+from headrace.agent.settings import WORKFLOWS
+from headrace.agent.sheets import Sheet
+from headrace.agent.skills import Found, LoadedSkills, bundle, read_skills
+from headrace.config import layers, project
+from headrace.config.diagnostics import Diagnostic, about, refuse_fatal
+from headrace.config.layers import Layers
 from headrace.errors import SetupError
 
 
@@ -16,7 +22,7 @@ from headrace.errors import SetupError
 class Source:
     agent: Agent
     folder: Path | None = None
-    toml: dict[str, Any] = field(default_factory=dict)
+    layers: Layers = field(default_factory=lambda: layers.folder_only(None))
     instructions: str | None = None
     tools: tuple[Callable[..., Any], ...] = ()
     """Those found in folders."""
@@ -25,37 +31,89 @@ class Source:
     seed: bytes | None = None
     skills: LoadedSkills = field(default_factory=LoadedSkills)
     children: tuple[Path, ...] = ()
+    sheets: tuple[Sheet, ...] = ()
+    briefing: tuple[str, ...] = ()
+    """What follows the instructions."""
+    diagnostics: tuple[Diagnostic, ...] = ()
+    controls: tuple[str, ...] = ()
 
 
-def read_folder(folder: Path) -> Source:
+def read_settings(given: Agent | Path | None, *, shared: bool) -> Source:
+    """This imports `agent.py` and no tools. Without `shared`, the home folder and the environment do not count."""
+    return _settings(given, shared)[0]
+
+
+def read_source(given: Agent | Path | None, *, shared: bool) -> Source:
     """This imports the folder's code."""
-    folder = files.checked_folder(folder)
-    toml = files.read_toml(folder)
-    package = Package(folder)
-    agent = package.agent()
+    source, package = _settings(given, shared)
+    folder = source.folder
+    own: list[Found] = []
+    if folder and package:
+        source = _with_own_files(source, folder, package)
+        own = read_skills(bundled) if (bundled := files.find_folder(folder, "skills")) else []
+    for found in own:
+        source = _with_tools_of(found, source)
+
+    resources = Resources(folder, shared)
+    prompted = not source.agent.given.union(source.layers.project.table) & {*WORKFLOWS, "loop"}
+    for found in resources.skills(own, built_in=not (package or isinstance(given, Agent))) if prompted else ():
+        try:
+            source = _with_tools_of(found, source)
+            own.append(found)
+        except SetupError as error:
+            resources.diagnostics.append(about(found.entry, error))
+    return replace(
+        source,
+        skills=bundle(own),
+        sheets=tuple(resources.agents()),
+        briefing=tuple(resources.briefing()) if prompted else (),
+        diagnostics=(*source.diagnostics, *resources.diagnostics),
+        controls=tuple(project.controls(folder, package.sources() if package else None)) if folder else (),
+    )
+
+
+def read_child(folder: Path) -> Source:
+    if not files.is_agent(folder, layers.folder_only(folder)):
+        raise files.not_an_agent(folder)
+    return read_source(folder, shared=False)
+
+
+def _settings(given: Agent | Path | None, shared: bool) -> tuple[Source, Package | None]:
+    """There is a package if the folder has an agent of its own."""
+    folder = files.checked_folder(given) if isinstance(given, Path) else None
+    found = layers.read_layers(folder) if shared else layers.folder_only(folder)
+    refuse_fatal(found.diagnostics)
+    package = Package(folder) if folder and files.is_agent(folder, found) else None
+    if package or isinstance(given, Agent):
+        agent = package.agent() if package else given
+    else:
+        name = None if "name" in found.project.table else builtin.GENERAL_NAME
+        agent = Agent(name=name, instructions=builtin.GENERAL_INSTRUCTIONS)
+    assert isinstance(agent, Agent)
+    return Source(agent, folder, found, diagnostics=tuple(found.diagnostics)), package
+
+
+def _with_own_files(source: Source, folder: Path, package: Package) -> Source:
     instructions = None
     if path := files.find(folder, files.INSTRUCTIONS):
-        if agent.instructions is not None:
+        if source.agent.instructions is not None:
             raise SetupError(f"{folder} has both {files.INSTRUCTIONS} and `instructions` in {files.CODE}. Keep one.")
         instructions = files.read_text(path)
-
-    own, context, bundled, children = (files.find_folder(folder, n) for n in ("tools", "context", "skills", "agents"))
-    tools = package.tools(own) if own else []
-    listing = package.listing()
-    skills = load_skills(bundled) if bundled else LoadedSkills()
-    for path in skills.tool_folders:
-        package = Package(path)
-        tools += package.tools(path)
-        listing += package.listing()
+    tools, context, children = (files.find_folder(folder, name) for name in ("tools", "context", "agents"))
     entries = sorted(children.iterdir()) if children else []
-    return Source(
-        agent,
-        folder,
-        toml,
-        instructions,
-        tuple(tools),
-        tuple(listing),
-        seed.pack(context.resolve()) if context else None,
-        skills,
-        tuple(path for path in entries if path.is_dir() and not path.name.startswith((".", "_"))),
+    return replace(
+        source,
+        instructions=instructions,
+        tools=tuple(package.tools(tools)) if tools else (),
+        listing=tuple(package.listing()),
+        seed=seed.pack(context.resolve()) if context else None,
+        children=tuple(path for path in entries if path.is_dir() and not path.name.startswith((".", "_"))),
     )
+
+
+def _with_tools_of(skill: Found, source: Source) -> Source:
+    if skill.tools is None:
+        return source
+    package = Package(skill.tools)
+    tools = package.tools(skill.tools)
+    return replace(source, tools=(*source.tools, *tools), listing=(*source.listing, *package.listing()))

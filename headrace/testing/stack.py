@@ -40,7 +40,7 @@ def start_stack(
         stack.callback(server.wait_until_stopped)
         stack.callback(server.release)
         model = stack.enter_context(ScriptedModel(script))
-        loaded = load_agent(agent, model=model.endpoint)
+        loaded = load_agent(agent, model=model.endpoint, shared=False)
         config = loaded.revision.config
         options = Options(agent=loaded, data=data, pools=config.pools, sandbox=config.sandbox, drain_secs=0)
 

@@ -60,7 +60,7 @@ def test_the_revision_follows_code_and_context_and_never_holds_an_env_file(make_
         ({"headrace.toml": "max_steps = 5"}, "belongs in another section"),
         ({"headrace.toml": "[limits]\nmax_steps = 0"}, "limits.max_steps"),
         ({"headrace.toml": "model = gpt"}, "not valid TOML.*line 1"),
-        ({"headrace.toml": 'name = "Helper"'}, "lower-case letters.*name"),
+        ({"headrace.toml": 'name = "Helper"'}, "name: .*lower-case letters"),
         ({"headrace.toml": "", "Headrace.toml": ""}, "Keep one"),
         ({"instructions.md": "é".encode("utf-16")}, "not UTF-8"),
         ({"instructions.md": "x" * (2 << 20)}, "limit"),

@@ -73,7 +73,7 @@ async def demo(target: Target, model: str | None) -> int:
 
 
 def _agent(stack: AsyncExitStack, model: str | None) -> tuple[LoadedAgent, str]:
-    agent = load_agent(AGENT, model=model)
+    agent = load_agent(AGENT, model=model, shared=False)
     try:
         return agent, f"{check_model(agent.revision.config)}, a real one."
     except SetupError:
@@ -81,7 +81,7 @@ def _agent(stack: AsyncExitStack, model: str | None) -> tuple[LoadedAgent, str]:
             raise
     scripted = stack.enter_context(ScriptedModel(script.reply))
     which = "scripted, since no API key is set. Set OPENAI_API_KEY or ANTHROPIC_API_KEY for a real one."
-    return load_agent(AGENT, model=scripted.endpoint), which
+    return load_agent(AGENT, model=scripted.endpoint, shared=False), which
 
 
 @asynccontextmanager

@@ -1,0 +1,33 @@
+"""Finding and reading files as people save them."""
+
+from pathlib import Path
+
+from headrace.errors import SetupError
+
+MAX_FILE_BYTES = 1 << 20
+
+
+def find(folder: Path, name: str) -> Path | None:
+    """The entry called `name`, in any letter case, since a skipped file could drop a restriction."""
+    found = sorted(path for path in folder.iterdir() if path.name.lower() == name)
+    if len(found) > 1:
+        raise SetupError(f"{folder} holds both {found[0].name} and {found[1].name}. Keep one of them.")
+    return found[0] if found else None
+
+
+def find_folder(folder: Path, name: str) -> Path | None:
+    found = find(folder, name)
+    if found and not found.is_dir():
+        raise SetupError(f"{found} is not a folder. Make it one, or rename it.")
+    return found
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise SetupError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes. Shorten it.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise SetupError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read: {error.strerror}.") from None

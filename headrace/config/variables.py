@@ -1,0 +1,106 @@
+"""The environment variables that Headrace reads, and the settings that some of them stand for."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import structs
+
+from headrace.config.diagnostics import Diagnostic, Level, closest
+from headrace.config.sifting import RESTRICTING, Sifted, sift
+
+OFF = ("0", "false", "off", "no")
+_ON = ("1", "true", "on", "yes")
+_SEARXNG = "HEADRACE_SEARXNG_URL"
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    purpose: str
+    key: str = ""
+    """The setting that it stands for."""
+    parse: Callable[[str], object] = str.lower
+
+    @property
+    def level(self) -> Level:
+        return "fatal" if self.key.partition(".")[0] in RESTRICTING else "error"
+
+
+def _either(word_on: str, on: object, word_off: str, off: object) -> Callable[[str], object]:
+    def parse(text: str) -> object:
+        if text.lower() not in (word_on, word_off, *_ON, *OFF):
+            raise ValueError(f"Set it to `{word_on}` or `{word_off}`.")
+        return on if text.lower() in (word_on, *_ON) else off
+
+    return parse
+
+
+VARIABLES = {
+    "HEADRACE_HOME": Variable("Holds the global settings and resources, trust, and data. By default `~/.headrace`."),
+    "HEADRACE_CONFIG": Variable("A file to read in place of the project's `headrace.toml`. It needs no trust."),
+    "HEADRACE_DOTENV": Variable("With `0`, `false`, `off` or `no`, `.env` is not read."),
+    "HEADRACE_MODEL": Variable("`provider/name`, or the name of an endpoint.", "model", str),
+    "HEADRACE_AUTONOMY": Variable("A preset.", "autonomy"),
+    "HEADRACE_SELF_REVIEW": Variable("A mode.", "self_review"),
+    "HEADRACE_SANDBOX": Variable(
+        "`default` or `on`; `local` or `off`.", "sandbox.backend", _either("default", "default", "local", "local")
+    ),
+    "HEADRACE_SANDBOX_NETWORK": Variable(
+        "`allow` or `on`; `deny` or `off`.", "sandbox.deny_network", _either("allow", False, "deny", True)
+    ),
+    "HEADRACE_SANDBOX_WRITABLE_ROOTS": Variable(
+        "Paths with `:` between them.", "sandbox.writable_roots", lambda text: [*filter(None, text.split(os.pathsep))]
+    ),
+    "HEADRACE_WEB_SEARCH_PROVIDER": Variable("A provider.", "web_search.provider"),
+    _SEARXNG: Variable(
+        "A SearXNG server, which is used unless the variable above names another provider.",
+        "web_search.base_url",
+        lambda _: f"${{{_SEARXNG}}}",  # The address can hold a password.
+    ),
+    "BRAVE_SEARCH_API_KEY": Variable("The key for Brave's search."),
+    "TAVILY_API_KEY": Variable("The key for Tavily's search."),
+    "HEADRACE_ROOT": Variable("The default of `--root`."),
+    "HEADRACE_DRAIN_SECS": Variable("The default of `--drain-secs`."),
+    "HEADRACE_LOG": Variable("`debug`, `info`, `warning` (the default) or `error`."),
+    "NATS_URL": Variable("The default of `--nats`."),
+    "NATS_NKEY_SEED": Variable("The key for that server. A user and password, or a token, go in the URL."),
+    "NO_COLOR": Variable("Any value turns colours off."),
+}
+
+
+def meant(name: str) -> str | None:
+    """The variable for a setting that this name is, or seems to be."""
+    prefix = "HEADRACE_"
+    if not name.upper().startswith(prefix):
+        return None
+    close = closest(name[len(prefix) :], [each.removeprefix(prefix) for each in VARIABLES], 0.85)
+    return f"{prefix}{close}" if close and f"{prefix}{close}" in VARIABLES else None
+
+
+def settings_in(values: Mapping[str, str], file: str | None, provider: str) -> list[Sifted]:
+    """One table for each variable that is set. `provider` is the search provider that a variable names, if any."""
+    found = []
+    for name in sorted(values):
+        if not (known := meant(name)) or not (text := values[name].strip()):
+            continue
+        variable, source = VARIABLES[known], f"{name} in {file}" if file else name
+        if known != name:
+            found.append(Sifted(source, {}, [Diagnostic(variable.level, source, "", "Unknown variable.", None, known)]))
+        elif variable.key and (name != _SEARXNG or provider in ("", "searxng")):
+            found.append(_setting(variable, text, source))
+            if name == _SEARXNG:
+                found[-1].table["web_search"]["provider"] = "searxng"
+    return found
+
+
+def _setting(variable: Variable, text: str, source: str) -> Sifted:
+    try:
+        table: Any = variable.parse(text)
+    except ValueError as error:
+        return Sifted(source, {}, [Diagnostic(variable.level, source, "", str(error))])
+    for part in reversed(variable.key.split(".")):
+        table = {part: table}
+    sifted = sift(table, source)
+    sifted.diagnostics = [structs.replace(each, entry="") for each in sifted.diagnostics]
+    return sifted
