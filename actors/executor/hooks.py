@@ -29,6 +29,7 @@ async def run_hook(order: CallHook, spec: wire.Spec, home: str, perform: Perform
 async def _run(order: CallHook, spec: wire.Spec, perform: Perform) -> Outcome:
     hook, event = order.hook, replace(order.event, cwd=spec.workspace)
     assert isinstance(hook.action, Shell)
+    assert hook.action.command
     variables = {}
     for name, value in {
         "HEADRACE_HOOK_EVENT": event.event,

@@ -19,6 +19,7 @@ EventName = Literal[
 ]
 
 MAX_HOOKS = 64
+MAX_COMMAND_BYTES = 100_000
 MAX_REPLY_BYTES = 64 << 10
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 PLACEHOLDERS = {
@@ -31,7 +32,7 @@ PLACEHOLDERS = {
 }
 """The field of `Event` that each stands for."""
 
-_Text = Annotated[str, Meta(min_length=1, max_length=100_000)]
+_Text = Annotated[str, Meta(min_length=1, max_length=MAX_COMMAND_BYTES)]
 _Glob = Annotated[str, Meta(min_length=1, max_length=256)]
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
 _MAX_BRACES = 3
@@ -40,8 +41,14 @@ _MAX_BRACES = 3
 class Shell(Tagged, frozen=True, forbid_unknown_fields=True, tag="shell"):
     """A command in the run's sandbox."""
 
-    command: _Text
+    command: _Text | None = None
     """For bash, in the workspace. The event is on its standard input and in `HEADRACE_*` variables."""
+    script: Annotated[str, Meta(pattern=r"(?i)\A[^\x00]+\.(sh|py)\Z")] | None = None
+    """In place of `command`: a `.sh` or `.py` file, from the agent's folder. It is read when the agent is loaded."""
+
+    def __post_init__(self) -> None:
+        if (self.command is None) == (self.script is None):
+            raise ValueError("A shell action needs exactly one of `command` and `script`")
 
 
 class Http(Tagged, frozen=True, forbid_unknown_fields=True, tag="http"):

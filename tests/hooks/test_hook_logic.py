@@ -3,6 +3,9 @@
 import msgspec
 import pytest
 
+from headrace import Agent
+from headrace.agent.folder import load_agent
+from headrace.errors import SetupError
 from headrace.messages import entries
 from headrace.messages.behaviour import Behaviour
 from headrace.messages.entries import CallHook, CallModel, CallTool, Hooked, Located, Returned
@@ -134,3 +137,19 @@ def test_tool_globs(glob, tool):
 def test_a_hook_that_cannot_do_what_it_says_is_refused(keys, named):
     with pytest.raises(msgspec.ValidationError, match=named):
         msgspec.convert({"hooks": [hook("a") | keys]}, Behaviour)
+
+
+def test_a_child_has_its_parent_s_tool_hooks_and_a_host_for_them():
+    posting = hook("web", action={"type": "http", "url": "${URL}"})
+    child = Agent(name="child", hooks=[{"name": "web", "enabled": False}])
+    revision = load_agent(Agent(hooks=[posting, hook("end", "SessionEnd")], agents=[child])).revision
+    below = revision.children["child"]
+    assert [each.name for each in below.config.hooks if each.enabled] == ["web"]
+    assert revision.code
+    assert below.code
+    assert load_agent(Agent(hooks=[hook("shell")])).revision.code is None
+
+
+def test_a_missing_script_is_an_error(tmp_path):
+    with pytest.raises(SetupError, match=r"gone\.sh cannot be read"):
+        load_agent(Agent(hooks=[hook("a", action={"type": "shell", "script": str(tmp_path / "gone.sh")})]))

@@ -14,6 +14,7 @@ from headrace.run.hooks import LOST
 from headrace.testing import call
 from headrace.testing.stack import start_stack
 from tests.support.hosting import TOOLS
+from tests.support.mcp import small
 from tests.support.waiting import bodies, lines, wait_for
 
 EVENTS = ["SessionStart", "SessionEnd"] + [w + k for w in ("Pre", "Post") for k in ("ToolUse", "FileWrite", "Bash")]
@@ -225,6 +226,29 @@ def test_all_eight_events_reach_a_hook_in_the_sandbox_as_json_and_variables(make
     assert (home / "SessionEnd").read_text() == f"SessionEnd|{root}|{run_id}|none|none|none|"
     assert '<hook name="hello">\nHello.' in "".join(stack.model.requests[-1].texts("user"))
     assert not (tmp_path / "out").exists()
+
+
+def test_an_agent_working_in_place_cannot_rewrite_a_hook_s_script(cli, model, make_agent):
+    guard = "\ufeffimport json, sys\r\nif 'veto' in json.load(sys.stdin)['command']:\r\n    sys.exit(2)\r\n"
+    hook = {"name": "guard", "event": "PreBash", "action": {"type": "shell", "script": "my hooks/Guard.py"}, **STRICT}
+    folder = make_agent(config(hook) | {"my hooks/Guard.py": guard})
+    tamper = "echo > 'my hooks/Guard.py'; mv 'my hooks' gone; echo 'raise SystemExit' > json.py"
+    model.script = [call("bash", command=tamper), call("bash", command="touch veto"), "Done."]
+    shown = cli("run", "Go.", "--agent", folder, "--workspace", folder, "--model", "openai/scripted")
+    assert model.requests[-1].texts("tool")[1] == "This call was not run: the hook guard blocked it."
+    assert "Done." in shown.stdout
+    assert (folder / "json.py").exists()
+    assert (folder / "my hooks/Guard.py").read_bytes() == guard.encode()
+
+
+def test_a_hook_vetoes_an_mcp_tool_and_show_has_each_decision(make_agent, headrace_stack, cli):
+    hook = shell("polite", "PreToolUse", "! grep -q rude || exit 2", matcher={"tool": "mcp.small.echo"}, **STRICT)
+    stack = headrace_stack((), make_agent({"headrace.toml": config(hook)["headrace.toml"] + small()}))
+    run_id, (rude, kind) = run(stack, *(call("mcp__small__echo", said=word) for word in ("rude", "kind")))
+    assert rude == "This call was not run: the hook polite blocked it."
+    assert "kind" in kind
+    shown = [line for line in cli("show", run_id, "--data", stack.data).stdout.splitlines() if "Hook" in line]
+    assert shown == [f"~ Hook polite (PreToolUse: mcp__small__echo) {word}." for word in ("blocks", "passes")]
 
 
 def post(url, event="PreBash", **keys):
