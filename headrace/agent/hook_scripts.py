@@ -1,7 +1,6 @@
 """A hook's `script` becomes its `command` when the agent is loaded, so no run can rewrite what guards it."""
 
 import glob
-import os
 import shlex
 from pathlib import Path
 
@@ -20,7 +19,7 @@ def with_scripts(config: Config, folder: Path | None) -> tuple[Config, list[str]
     hooks, controls = [], []
     for hook in config.hooks:
         if hook.enabled and isinstance(hook.action, Shell) and hook.action.script:
-            path = _find(hook, Path(os.path.expanduser(hook.action.script)), folder)
+            path = _find(hook, Path(hook.action.script), folder)
             controls.append(str(path.parent / glob.escape(path.name.lower())))
             hooks.append(structs.replace(hook, action=Shell(_command(path))))
         else:
@@ -29,8 +28,8 @@ def with_scripts(config: Config, folder: Path | None) -> tuple[Config, list[str]
 
 
 def _find(hook: Hook, script: Path, folder: Path | None) -> Path:
-    if script.is_absolute():
-        return script
+    if script.is_absolute() or script.parts[0] == "~":
+        return script.expanduser()
     if folder is None:
         raise SetupError(f"The hook {hook.name} has the `script` {script}, and the agent no folder. Make it absolute.")
     return folder / script
