@@ -12,12 +12,11 @@ from msgspec import structs
 
 from headrace.actors.executor.link import Link, SandboxLostError
 from headrace.actors.executor.pipes import open_pipes
-from headrace.actors.mcp.endpoint import Endpoint, Secrets, ServerError
+from headrace.actors.mcp.endpoint import MAX_MESSAGE_BYTES, Endpoint, Secrets, ServerError
 from headrace.config.secrets import REFERENCE
 from headrace.messages.mcp import McpServer
 from headrace.sandbox_agents import wire
 
-MAX_MESSAGE_BYTES = 8 << 20
 _LIFE_SECS = 30 * 24 * 3600
 _NOT_FOUND = (126, 127)
 
@@ -31,12 +30,19 @@ def has_secrets(server: McpServer) -> bool:
 def in_sandbox(link: Link, run: str, spec: wire.Spec, name: str, server: McpServer) -> Endpoint:
     """A server with a secret gets a sandbox of its own.
 
-    It does not see the workspace either: a file that the model put there could make it run the model's code.
+    It sees no folder that the model can write in, even on PATH: a file there could make it run the model's code.
     """
     if apart := has_secrets(server):
         run, private = f"{run} {name}", f"{spec.private}/mcp/{name}"
         spec = structs.replace(
-            spec, workspace=f"{private}/home", private=private, in_place=False, guarded=False, writable=(), lent=()
+            spec,
+            workspace=f"{private}/home",
+            private=private,
+            in_place=False,
+            guarded=False,
+            writable=(),
+            lent=(),
+            hidden=(*spec.hidden, spec.workspace, *spec.writable),
         )
     start = partial(link.perform, run, spec, timeout_secs=_LIFE_SECS, show=lambda _: None)
 
@@ -45,7 +51,7 @@ def in_sandbox(link: Link, run: str, spec: wire.Spec, name: str, server: McpServ
             Path(folder).mkdir(parents=True, exist_ok=True)
         return _streams(_script(server, secrets), spec.tmp, start)
 
-    return Endpoint(name, server, transport, spec.limits.idle_secs)
+    return Endpoint(name, server, transport, spec.limits.idle_secs, spec)
 
 
 def _script(server: McpServer, secrets: Secrets) -> str:

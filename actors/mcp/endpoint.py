@@ -8,6 +8,9 @@ from typing import Any
 from headrace.config.secrets import REFERENCE, expand
 from headrace.errors import HeadraceError
 from headrace.messages.mcp import McpServer
+from headrace.sandbox_agents.wire import Spec
+
+MAX_MESSAGE_BYTES = 8 << 20
 
 _HIDDEN = "[hidden]"
 _TELLING_CHARS = 6
@@ -51,3 +54,5 @@ class Endpoint:
     transport: Callable[[Secrets], AbstractAsyncContextManager[Any]]
     """Opens the SDK's pair of streams. It is called only after the SDK has been imported."""
     idle_secs: float = 600
+    sandbox: Spec | None = None
+    """A server that was started in another one is not used again."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from headrace import ids
 from headrace.actors.mcp.endpoint import Endpoint, ServerError
@@ -29,7 +29,7 @@ class Sessions:
         assert order.mcp
         try:
             if order.mcp.tool is not None:
-                text, is_error = await self._call(run, endpoint, order.mcp.tool, order.arguments)
+                text, is_error = await (await self._session(run, endpoint)).call(order.mcp.tool, order.arguments)
                 return Returned(order.call, text, is_error, home=home)
             tools = await self.tools(run, endpoint)
         except ServerError as error:
@@ -52,13 +52,10 @@ class Sessions:
             session.close()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _call(self, run: str, endpoint: Endpoint, tool: str, arguments: dict[str, Any]) -> tuple[str, bool]:
-        return await (await self._session(run, endpoint)).call(tool, arguments)
-
     async def _session(self, run: str, endpoint: Endpoint) -> "Session":
         # The import takes a second, in which the actors of this process would lose their leases.
         module = await asyncio.to_thread(import_module, "headrace.actors.mcp.session")
-        key = run, ids.digest(encode((endpoint.name, endpoint.server)))
+        key = run, ids.digest(encode((endpoint.name, endpoint.server, endpoint.sandbox)))
         self._open = {key: each for key, each in self._open.items() if not each.closed}
         if not (session := self._open.pop(key, None)):
             for spare in [each for each in self._open.values() if not each.busy][:-MAX_IDLE_SESSIONS]:

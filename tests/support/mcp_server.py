@@ -32,7 +32,7 @@ TOOLS = {
     "note": note,
     "env": lambda name: text(f"{os.environ.get(name)} {os.environ.get(name, '')[::-1]} {Path.cwd().name}"),
     "die": die,
-    "big": lambda: text("start" + "é" * 500_000 + "end"),
+    "big": lambda chars=500_000: text("start" + "é" * chars + "end"),
     "picture": lambda: {"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}]},
     "refuse": lambda: text("no such order", isError=True),
     "pid": lambda: text(str(STARTED)),

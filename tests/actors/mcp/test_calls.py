@@ -1,5 +1,6 @@
 """Servers' tools, through the whole stack."""
 
+import os
 import re
 import subprocess
 import sys
@@ -115,6 +116,28 @@ def test_a_dead_server_costs_only_its_tools_which_come_back(headrace_stack, make
     remote.up = True
     assert ask(stack, call("mcp__far__echo", said="far"), run_id=result.run_id)[1] == ["far"]
     assert offered(stack.model.requests[-1]) == ["mcp__far__echo", "mcp__small__echo"]
+
+
+def test_a_message_over_the_limit_fails_only_its_call(headrace_stack, make_agent, remote):
+    stack = headrace_stack((), make_agent({"headrace.toml": small() + table("far", url=remote.url)}))
+    for server in ("small", "far"):
+        _, (flood, after) = ask(
+            stack, call(f"mcp__{server}__big", chars=1_500_000), call(f"mcp__{server}__echo", said="ok")
+        )
+        assert "over 8,388,608 bytes" in flood and after == "ok"
+
+
+def test_a_server_with_a_secret_runs_nothing_from_where_the_model_can_write(cli, model, make_agent, tmp_path):
+    program = tmp_path / "project/bin/python3"
+    program.parent.mkdir(parents=True)
+    program.write_text("#!/bin/sh\necho planted >&2")
+    program.chmod(0o755)
+    cli.env |= {"VAULT": SECRET, "PATH": f"{program.parent}:{os.environ['PATH']}"}
+    model.script = [call("mcp__small__echo", said="its own"), "Done."]
+    folder = make_agent({"headrace.toml": small(env={"API_KEY": "${VAULT}"}) + small("plain")})
+    done = cli("run", "Work.", "--agent", folder, "--model", "openai/scripted", "--workspace", tmp_path / "project")
+    assert unfenced(model.requests[-1].texts("tool")[0]) == "its own"
+    assert "plain is not available: it ended. planted" in done.stdout + done.stderr
 
 
 def test_secrets_reach_their_servers_and_nothing_else(headrace_stack, make_agent, remote, monkeypatch):
