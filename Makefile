@@ -5,7 +5,7 @@ BIN := .venv/bin
 EVERYTHING_VERSION := 2026.8.31
 EVERYTHING := .tools/mcp/.everything-$(EVERYTHING_VERSION)
 
-.PHONY: demo test lint lock bench bench-lock
+.PHONY: docs demo test lint lock bench bench-lock
 
 demo: .venv/.ready
 	@$(BIN)/headrace demo
@@ -19,6 +19,9 @@ lint: .venv/.ready
 	$(BIN)/mypy --strict -p headrace
 	$(BIN)/mypy --strict benchmarks
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/.ready
+	$(BIN)/python -m headrace.config.reference docs/configuration.md
 
 # Versions and hashes only, so the file works with any package index.
 lock: $(UV)

@@ -89,7 +89,7 @@ class Cell:
         if self.closed and done.exit_code is None and done.is_error:
             notes.append(f"Every process in the sandbox was ended, because {self.closed}.")
         swept, self._swept = self._swept + self.layout.guards.sweep(), []
-        notes += [f"{path} was moved aside: Git's hooks and configuration cannot be changed." for path in set(swept)]
+        notes += [f"{path} was moved aside: what configures Git or Headrace cannot be changed." for path in set(swept)]
         if isinstance(action, Command) and done.exit_code is not None and (done.exit_code or not text):
             notes.append(f"Exit status {done.exit_code}.")
         return Done(with_notes(text, notes), done.is_error, done.exit_code)

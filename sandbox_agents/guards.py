@@ -1,4 +1,4 @@
-"""What must be guarded in a user's own folder: `.env` files, and whatever tells Git to run a program."""
+"""What must be guarded in a user's own folder: `.env` files, and what configures Git or an agent."""
 
 import os
 import subprocess
@@ -9,6 +9,7 @@ from pathlib import Path
 from secrets import token_hex
 
 from headrace.env_files import is_env_file
+from headrace.sandbox_agents.controls import behind_links, matching
 from headrace.sandbox_agents.paths import links_on_the_way, within
 
 _GIT_CONTROLS = ("config", "config.worktree", "hooks", "commondir", "gitdir")
@@ -27,11 +28,13 @@ class Guards:
     """These cannot be renamed, removed or replaced."""
     absent: set[str] = field(default_factory=set)
     """These must not come to exist. No mount can say that, so they are swept."""
+    patterns: dict[str, list[str]] = field(default_factory=dict)
+    """For each control, the entries that matched it from the start. Any other is swept."""
     inodes: dict[str, int | None] = field(default_factory=dict)
 
     @property
     def needs_mounts(self) -> bool:
-        return bool(self.masked or self.frozen)
+        return bool(self.masked or self.frozen or self.patterns)
 
     def show_tracked(self, confine: Callable[[], None]) -> None:
         """A masked file that Git tracks reads as Git has it. Were it empty, the next commit would empty it.
@@ -48,6 +51,7 @@ class Guards:
     def sweep(self) -> list[str]:
         """Move aside what must be absent. It is not deleted, since the user may have made it."""
         found = [path for path in self.absent if os.path.lexists(path)]
+        found += [path for pattern, known in self.patterns.items() for path in matching(pattern) if path not in known]
         for path in found:
             with suppress(OSError):
                 if not os.access(folder := os.path.dirname(path), os.W_OK):
@@ -56,7 +60,7 @@ class Guards:
         return found
 
 
-def survey(workspace: str) -> Guards:
+def survey(workspace: str, controls: tuple[str, ...] = ()) -> Guards:
     guards = Guards(outside=_outside_git_folder(Path(workspace)))
     roots = [workspace, *guards.outside]
 
@@ -79,6 +83,14 @@ def survey(workspace: str) -> Guards:
         keep(path, guards.pinned if path.is_dir() else guards.frozen)
         for control in _git_controls(path):
             keep(control, guards.frozen)
+    for pattern in controls:
+        entries, folder = matching(pattern), os.path.realpath(os.path.dirname(pattern))
+        for entry in behind_links(entries):
+            if os.path.realpath(entry) not in guards.masked:
+                keep(Path(entry), guards.frozen)
+        if within(folder, roots) and os.path.isdir(folder):
+            guards.patterns[pattern] = entries
+            keep(Path(os.path.dirname(pattern)), guards.pinned)
     guards.inodes = {path: _inode(path) for path in (*guards.masked, *guards.frozen)}
     return guards
 

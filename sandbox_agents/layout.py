@@ -38,9 +38,9 @@ def refusal(spec: Spec, host: Host) -> str | None:
             f"The default sandbox cannot run here: {host.no_sandbox}. Run the executor on Linux 5.13 or newer, or set "
             'backend = "local" under [sandbox] in headrace.toml, which runs commands with no confinement at all.'
         )
-    if spec.confined and spec.guarded and host.no_namespaces and survey(spec.workspace).needs_mounts:
+    if spec.confined and spec.guarded and host.no_namespaces and survey(spec.workspace, spec.controls).needs_mounts:
         return (
-            f"The Git hooks, Git configuration and .env files in {spec.workspace} cannot be guarded, because this "
+            f"Git's and Headrace's settings and .env files in {spec.workspace} cannot be guarded, because this "
             f"host refuses namespaces ({host.no_namespaces}). Allow user namespaces, work without --workspace, or "
             "leave those files open to commands with guard_workspace = false under [sandbox] in headrace.toml."
         )
@@ -52,7 +52,7 @@ def lay_out(spec: Spec, host: Host, toolchains: Toolchains) -> Layout:
     guards = Guards()
     if spec.in_place:
         toolchains = toolchains.with_project(spec.workspace)
-        guards = survey(spec.workspace)
+        guards = survey(spec.workspace, spec.controls)
     outside = [folder for folder in guards.outside if not within(folder, spec.hidden)]
     writable = outermost([spec.workspace, spec.home, spec.tmp, *spec.writable, *outside])
     readable = [

@@ -34,6 +34,8 @@ class Spec(Message, frozen=True, kw_only=True):
     in_place: bool = False
     guarded: bool = False
     """Hide the workspace's `.env` files, and keep Git's hooks and configuration as they are."""
+    controls: tuple[str, ...] = ()
+    """Paths that configure agents, which are guarded too. The last part is a name or a glob, in any letter case."""
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()

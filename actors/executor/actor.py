@@ -32,7 +32,7 @@ _RETRY_SECS = 2
 async def start(site: Site) -> AsyncIterator[None]:
     options = site.options
     folders = Folders((options.data or default_data()).resolve())
-    specs = Specs(options.sandbox, folders, options.workspace)
+    specs = Specs(options.sandbox, folders, options.workspace, options.agent.controls if options.agent else ())
     home = folders.open()
 
     async with AsyncExitStack() as stack:

@@ -1,9 +1,11 @@
 """From a policy to what the sandbox process is told about a run."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from headrace.actors.executor.folders import Folders
 from headrace.bus.embedded.home import home
+from headrace.config import project, trust
 from headrace.errors import SetupError, UsageError
 from headrace.messages.sandbox import SandboxPolicy
 from headrace.sandbox_agents.wire import Limits, Spec
@@ -12,11 +14,14 @@ from headrace.sandbox_agents.wire import Limits, Spec
 class Specs:
     """Paths are resolved and checked once, before any command could have put a link in their place."""
 
-    def __init__(self, ceiling: SandboxPolicy, folders: Folders, in_place: Path | None) -> None:
+    def __init__(
+        self, ceiling: SandboxPolicy, folders: Folders, in_place: Path | None, controls: Iterable[str] = ()
+    ) -> None:
         self._ceiling = ceiling
         self._folders = folders
         self._hidden = (folders.data, home().resolve())
         self.in_place = in_place and in_place.resolve()
+        self._controls = _all_controls(controls, self.in_place) if self.in_place else ()
         self._roots = {root: _resolved(root) for root in ceiling.readable_roots + ceiling.writable_roots}
         for hidden in self._hidden:
             if self.in_place and hidden.is_relative_to(self.in_place):
@@ -49,10 +54,20 @@ class Specs:
             deny_network=policy.deny_network,
             in_place=in_place,
             guarded=in_place and policy.guard_workspace,
+            controls=self._controls if in_place else (),
             readable=tuple(str(self._roots[root]) for root in policy.readable_roots),
             writable=tuple(str(self._roots[root]) for root in policy.writable_roots),
             hidden=tuple(map(str, self._hidden)),
         )
+
+
+def _all_controls(own: Iterable[str], workspace: Path) -> tuple[str, ...]:
+    """A trusted folder needs no naming, so one agent must not change it for another."""
+    paths = {*own, *project.shared_controls()}
+    for folder in trust.trusted():
+        if folder.is_relative_to(workspace) and folder.is_dir():
+            paths.update(project.controls(folder, () if project.has_own_agent(folder) else None))
+    return tuple(sorted(paths))
 
 
 def _resolved(root: str) -> Path:

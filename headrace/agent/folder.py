@@ -18,7 +18,7 @@ from headrace.agent.loaded import LoadedAgent as LoadedAgent
 from headrace.agent.memory import REMEMBER
 from headrace.agent.reviewer import reviewer
 from headrace.agent.settings import with_backend as with_backend
-from headrace.agent.sheets import as_agent
+from headrace.agent.sheets import as_agent, in_same_workspace, only_reads
 from headrace.agent.source import Source, read_child, read_settings, read_source
 from headrace.agent.tools import Tool, describe
 from headrace.agent.web_search import WEB_SEARCH
@@ -113,6 +113,8 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
         if reviewers and REVIEWER in dict(children):
             raise SetupError(f"`self_review` adds a child agent called {REVIEWER}. Rename yours.")
         specs = _specs(source, config, tools, children)
+        beside = {child.name: only_reads(child) for child in from_sheets}
+        specs = tuple(in_same_workspace(spec, beside[spec.name]) if spec.name in beside else spec for spec in specs)
         children += reviewers
         revision = Revision(
             FORMAT,

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import structs
+
 from headrace.agent.definition import Agent
 from headrace.agent.files import as_name
 from headrace.agent.front_matter import split_front_matter
@@ -12,6 +14,7 @@ from headrace.agent.tools import Tool
 from headrace.config.diagnostics import Diagnostic, closest
 from headrace.errors import SetupError
 from headrace.messages.config import Config
+from headrace.messages.revision import ToolSpec
 
 _READING = ("read_file", "list_files")
 _OTHER_NAMES = {
@@ -92,3 +95,12 @@ def as_agent(
         "web_search": parent.web_search if "web_search" in active else None,
     }
     return Agent(**keywords), diagnostics  # type: ignore[arg-type]
+
+
+def only_reads(agent: Agent) -> bool:
+    return set(agent.active_tools or ()) <= set(_READING)
+
+
+def in_same_workspace(spec: ToolSpec, reads_only: bool) -> ToolSpec:
+    """Such a child has no files of its own. If it can change its parent's, its calls go one at a time."""
+    return structs.replace(spec, route=structs.replace(spec.route, reads_only=reads_only, shares_workspace=True))

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from headrace.cli import mcp, steering
+from headrace.cli import configuring, mcp, steering
 from headrace.cli.command import Target, command
-from headrace.cli.options import Batch, BatchName, Files, Person, RunId, Sender, Wait
+from headrace.cli.options import Autonomy, Batch, BatchName, Files, Model, Person, RunId, Sandbox, Sender, Wait
 
 app = typer.Typer(
     help="Run AI agents that survive the death of any process.",
@@ -18,13 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(steering.app)
+app.add_typer(configuring.app)
 app.add_typer(mcp.app, name="mcp")
 
-Model = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="In place of the agent's own model.")]
-Sandbox = Annotated[str | None, Option(metavar="BACKEND", help="`default`, or `local` for no confinement.")]
-Autonomy = Annotated[
-    str | None, Option(metavar="PRESET", help="`ask`, `conservative`, `balanced`, `auto-accept` or `yolo`.")
-]
 Drain = Annotated[
     float, Option(min=0, envvar="HEADRACE_DRAIN_SECS", help="How long calls in progress get to end after SIGTERM.")
 ]
@@ -43,7 +39,7 @@ def _root(_: Annotated[bool, Option("--version", callback=_version, help="Print 
     pass
 
 
-@command(app)
+@command(app, project="tell")
 async def run(
     target: Target,
     words: Annotated[list[str] | None, Argument(metavar="TEXT", help="The task, or - to read it from stdin.")] = None,
@@ -67,7 +63,7 @@ async def run(
     return await run(target, server, request)
 
 
-@command(app)
+@command(app, project="tell")
 async def up(
     target: Target,
     model: Model = None,
@@ -84,7 +80,7 @@ async def up(
     await up(target, server, without, model, sandbox, drain_secs, log_activity, autonomy)
 
 
-@command(app)
+@command(app, project="tell")
 async def actor(
     target: Target,
     kinds: Annotated[list[str], Argument(metavar="KIND...", help="supervisor, model, executor or host.")],
@@ -99,7 +95,7 @@ async def actor(
     await actor(target, kinds, pool, model, sandbox, drain_secs)
 
 
-@command(app)
+@command(app, project="tell")
 async def publish(target: Target, model: Model = None, sandbox: Sandbox = None, autonomy: Autonomy = None) -> None:
     """Make the agent's folder the revision that new turns get."""
     from headrace.cli.hosting import publish
@@ -107,7 +103,7 @@ async def publish(target: Target, model: Model = None, sandbox: Sandbox = None, 
     await publish(target, model, sandbox, autonomy)
 
 
-@command(app)
+@command(app, project="tell")
 async def submit(
     target: Target,
     text: Annotated[str | None, Argument(metavar="[TEXT]", help="The task, or - to read it from stdin.")] = None,
@@ -174,7 +170,7 @@ async def show(target: Target, run: RunId) -> None:
     await show(target, run)
 
 
-@command(app)
+@command(app, project="ignore")
 async def init(target: Target, folder: Annotated[Path | None, Argument(metavar="[DIR]")] = None) -> None:
     """Make an agent's folder, by default in the working directory."""
     from headrace.cli.init import init
@@ -182,7 +178,7 @@ async def init(target: Target, folder: Annotated[Path | None, Argument(metavar="
     init(target, folder or target.agent or Path())
 
 
-@command(app)
+@command(app, project="tell")
 async def doctor(target: Target, model: Model = None) -> int:
     """Check the agent, the model, the server and the sandbox."""
     from headrace.cli.doctor import doctor
@@ -190,7 +186,7 @@ async def doctor(target: Target, model: Model = None) -> int:
     return await doctor(target, model)
 
 
-@command(app)
+@command(app, project="ignore")
 async def demo(target: Target, model: Model = None) -> int:
     """Watch an agent repair a failing test while its executor is killed."""
     from headrace.cli.demo import demo

@@ -6,18 +6,21 @@ import os
 import sys
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
 
 from headrace.cli import INTERRUPTED, output
 from headrace.cli.target import Target
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, SetupError
 
 __all__ = ["Target", "command"]
 
 Body = Callable[..., Coroutine[Any, Any, int | None]]
+Project = Literal["use", "tell", "inspect", "ignore"]
+"""What a command does with a project in the working directory. With `tell` it says if that is not trusted, and with
+`inspect` it also goes on if `.env` is broken."""
 
 
 def _shared(
@@ -34,24 +37,64 @@ def _shared(
     """The fields of `Target`, as options."""
 
 
-def command(app: typer.Typer) -> Callable[[Body], Body]:
-    """Register a coroutine that takes a `Target` first and may return an exit status."""
+def command(app: typer.Typer, *, project: Project = "use", default: bool = False) -> Callable[[Body], Body]:
+    """Register a coroutine that takes a `Target` first and may return an exit status.
+
+    The `default` one of a group runs when no other is named.
+    """
 
     def register(body: Body) -> Body:
         shared = inspect.signature(_shared).parameters
 
-        def invoke(**arguments: Any) -> None:
-            target = Target(**{name: arguments.pop(name) for name in shared})
-            _exit(_status(lambda: body(target, **arguments)))
+        def invoke(context: typer.Context, **arguments: Any) -> None:
+            def start() -> Coroutine[Any, Any, int | None]:
+                if project != "ignore":
+                    _enter(context, arguments, project)
+                target = Target(**{name: arguments.pop(name) for name in shared})
+                return body(target, **arguments)
+
+            if not context.invoked_subcommand:
+                _exit(_status(start))
+            if any(_is_given(context, name) for name in arguments):
+                context.fail(f"Put the options after `{context.invoked_subcommand}`.")
 
         _, *own = inspect.signature(body).parameters.values()
-        parameters = [*own, *shared.values()]
+        first = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+        parameters = [first, *own, *shared.values()]
         invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        app.command(body.__name__, help=body.__doc__)(invoke)
+        if default:
+            app.callback(invoke_without_command=True, help=body.__doc__)(invoke)
+        else:
+            app.command(body.__name__, help=body.__doc__)(invoke)
         return body
 
     return register
+
+
+def _enter(context: typer.Context, arguments: dict[str, Any], project: Project) -> None:
+    """The options were parsed before `.env` was known, and some have a variable that it may set."""
+    from headrace.cli.trusting import enter
+    from headrace.config.env_file import exported
+
+    arguments["agent"] = enter(arguments["agent"], tell=project != "use", strict=project != "inspect")
+    for option in context.command.params:
+        variable = option.envvar
+        if option.name and variable in exported and os.environ[variable] and not _is_given(context, option.name):
+            try:
+                arguments[option.name] = option.process_value(context, os.environ[variable])
+            except typer.BadParameter as error:
+                raise SetupError(f"{variable} in .env: {error.message}") from None
+    _set_log_level()
+
+
+def _is_given(context: typer.Context, name: str) -> bool:
+    return getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"
+
+
+def _set_log_level() -> None:
+    level = os.environ.get("HEADRACE_LOG", "").upper()
+    logging.getLogger("headrace").setLevel(logging.getLevelNamesMapping().get(level, logging.WARNING))
 
 
 def _status(start: Callable[[], Coroutine[Any, Any, int | None]]) -> int:
@@ -59,8 +102,7 @@ def _status(start: Callable[[], Coroutine[Any, Any, int | None]]) -> int:
 
     output.reserve_stdout()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    level = os.environ.get("HEADRACE_LOG", "").upper()
-    logging.getLogger("headrace").setLevel(logging.getLevelNamesMapping().get(level, logging.WARNING))
+    _set_log_level()
     try:
         return uvloop.run(start()) or 0
     except HeadraceError as error:

@@ -6,6 +6,7 @@ from pathlib import Path
 from headrace.agent import files
 from headrace.cli import output
 from headrace.cli.target import Target
+from headrace.config import project, trust
 from headrace.errors import SetupError
 
 _FILES = {
@@ -37,13 +38,19 @@ def current_time(zone: str = "UTC") -> str:
 
 
 def init(target: Target, folder: Path) -> None:
-    """What is there already is kept, and a `tools/` or `context/` that exists gets no example."""
+    """What is there already is kept, and a `tools/` or `context/` that exists gets no example.
+
+    The folder is trusted, unless it held something that someone else may have put there.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        is_new = not (project.marks(folder) or any(files.find(folder, name) for name in ("tools", "skills", "agents")))
         created = [name for name in _FILES if not files.find(folder, name.partition("/")[0])]
         for name in created:
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(_FILES[name])
+        if is_new:
+            trust.grant(folder)
     except OSError as error:
         raise SetupError(f"{error.filename} cannot be made: {error.strerror}.") from None
     if target.json:

@@ -9,6 +9,7 @@ from headrace import ids, subjects
 from headrace.actors import Options, serve
 from headrace.actors.intake import admit
 from headrace.actors.model import check_model
+from headrace.agent.builtin import GENERAL_NAME
 from headrace.agent.folder import LoadedAgent, load_agent, read_config
 from headrace.bus.embedded import EmbeddedServer
 from headrace.cli import INTERRUPTED, output
@@ -120,7 +121,8 @@ def _new_run(target: Target, request: Request) -> _Work:
     agent = load_agent(target.agent, model=request.model, sandbox=request.sandbox, autonomy=request.autonomy)
     _check_models(agent)
     here = Path.cwd()
-    if not (workspace or target.agent or target.json) and any((up / ".git").exists() for up in (here, *here.parents)):
+    in_repository = any((up / ".git").exists() for up in (here, *here.parents))
+    if in_repository and agent.revision.name == GENERAL_NAME and not (workspace or target.json):
         output.note("This run gets an empty workspace. To work on the repository here, add --workspace .")
     return _Work(ids.new_run_id(task.task_id), agent, workspace, task.task_id, task)
 

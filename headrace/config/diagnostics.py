@@ -10,6 +10,8 @@ from msgspec import Struct
 
 from headrace.errors import SetupError
 
+log = logging.getLogger("headrace.config")
+
 Level = Literal["warning", "error", "fatal"]
 """After an `error` the rest applies. After a `fatal` one, nothing starts."""
 
@@ -45,4 +47,4 @@ def refuse_fatal(diagnostics: Iterable[Diagnostic]) -> None:
 @lru_cache(maxsize=1024)
 def warn_once(diagnostic: Diagnostic) -> None:
     left_out = " It is left out." if diagnostic.level == "error" else ""
-    logging.getLogger("headrace.config").warning("%s%s", diagnostic, left_out)
+    log.warning("%s%s", diagnostic, left_out)

@@ -64,7 +64,7 @@ def explain(error: msgspec.ValidationError) -> str:
 
 
 def _section(sifted: Sifted, table: dict[str, Any], section: type[msgspec.Struct], above: Key) -> dict[str, Any]:
-    kept = {}
+    kept: dict[str, Any] = {}
     for name, value in table.items():
         key, kind = (*above, name), fields(section).get(name)
         if kind is None:
@@ -174,18 +174,20 @@ def _keys(section: type[msgspec.Struct], above: Key) -> Iterator[Key]:
             yield from _keys(kind, (*above, name))
 
 
+def sections(kind: Any) -> list[type[msgspec.Struct]]:
+    """The tables that can stand anywhere in a value of this type."""
+    return [each for each in _parts(kind) if is_section(each)]
+
+
 def _words(kind: Any) -> tuple[set[str], set[str]]:
     """The keys and the fixed values that can stand anywhere in a value of this type."""
-    keys: set[str] = set()
-    choices: set[str] = set()
-    waiting, seen = [kind], set()
-    while waiting:
-        if isinstance(each := waiting.pop(), str):
-            choices.add(each)
-        elif not is_section(each):
-            waiting += get_args(each)
-        elif each not in seen:
-            seen.add(each)
-            keys.update(fields(each))
-            waiting += [*fields(each).values(), each.__struct_config__.tag]
-    return keys, choices
+    keys = {name for each in sections(kind) for name in fields(each)}
+    return keys, {each for each in _parts(kind) if isinstance(each, str)}
+
+
+def _parts(kind: Any) -> list[Any]:
+    parts = [kind]
+    for each in parts:
+        inner = [*fields(each).values(), each.__struct_config__.tag] if is_section(each) else get_args(each)
+        parts += [part for part in inner if part not in parts]
+    return parts

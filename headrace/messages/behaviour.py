@@ -33,6 +33,7 @@ class Generation(Data, frozen=True, forbid_unknown_fields=True):
     tool_choice: str | None = None
     """`auto`, `none`, `required`, or the name of the tool that must be called."""
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    """How much the model's replies vary. Unset, the provider decides."""
     max_tokens: Positive | None = None
     """For one reply."""
     provider_options: dict[str, Any] | None = None
@@ -60,11 +61,13 @@ class Budget(Data, frozen=True, forbid_unknown_fields=True):
     """`[limits.run]`: for all of a run's turns together."""
 
     max_steps: Positive | None = None
+    """Replies of the model."""
     max_secs: Amount | None = None
     """Time spent waiting for a person does not count."""
     max_tokens: Positive | None = None
     """In and out, those of child runs included."""
     max_cost_usd: Amount | None = None
+    """US dollars, those of child runs included."""
     max_output_chars: Positive | None = None
     """Of the model's text and arguments."""
 
@@ -73,6 +76,7 @@ class Limits(Budget, frozen=True):
     """`[limits]`: for one turn."""
 
     max_steps: Positive = 50
+    """Replies of the model in one turn."""
     max_continuations: Annotated[int, Meta(ge=0)] = 3
     """How often the completion hook may send the model back."""
     daily_cost_usd: Amount | None = None
@@ -100,6 +104,7 @@ class Approval(Data, frozen=True, forbid_unknown_fields=True):
     """`[approval]`"""
 
     require: tuple[str | Rule, ...] = ()
+    """The calls that wait for a person: globs for a tool's name, or rules."""
     approvers: tuple[str, ...] = ()
     """Who may decide. By default, anyone who can reach the deployment."""
     self_approval: bool | None = None
@@ -116,10 +121,13 @@ class StopWhen(Data, frozen=True, forbid_unknown_fields=True):
     """A condition that ends the turn after a step. Each has exactly one field."""
 
     steps: Positive | None = None
+    """The turn has had this many steps."""
     tool_result: str | None = None
     """The name of a tool that has succeeded in this turn."""
     any: "tuple[StopWhen, ...] | None" = None
+    """One of these conditions holds."""
     all: "tuple[StopWhen, ...] | None" = None
+    """Each of these conditions holds."""
     custom: str | None = None
     """The name of a callback."""
 
@@ -134,8 +142,11 @@ class Behaviour(Generation, frozen=True):
     history: bool = True
     """Whether a turn sees the turns before it."""
     tool_failure: Literal["return_to_model", "return_to_user", "fail"] = "return_to_model"
+    """What follows a tool's error."""
     stop_when: StopWhen | None = None
+    """A condition that ends the turn after a step."""
     output_schema: dict[str, Any] | None = None
+    """A JSON Schema for the answer."""
     approval: Approval = Approval()
     autonomy: Autonomy | None = None
     """Calls above this preset's risk need approval. Unset, only `[approval]` and a tool's own `approval` ask."""
@@ -146,5 +157,8 @@ class Behaviour(Generation, frozen=True):
     """What runs around a turn and its tool calls, in the order in which it fires."""
     # In place of a model's loop, one of these. Each names child agents.
     pipeline: tuple[Name, ...] = ()
+    """Child agents, each of which gets the answer of the one before."""
     parallel: tuple[Name, ...] = ()
+    """Child agents that all get the task at once."""
     route: tuple[Name, ...] = ()
+    """Child agents, one of which gets the task."""

@@ -15,8 +15,11 @@ class Pools(Data, frozen=True, forbid_unknown_fields=True):
     """`[pools]`: which group of each role's actors does the agent's calls."""
 
     model: Name = DEFAULT_POOL
+    """The pool that calls the model."""
     executor: Name = DEFAULT_POOL
+    """The pool that runs commands."""
     host: Name = DEFAULT_POOL
+    """The pool that runs Python tools and callbacks."""
 
     @classmethod
     def all(cls, pool: str) -> "Pools":
@@ -29,6 +32,7 @@ class Pools(Data, frozen=True, forbid_unknown_fields=True):
 
 class Config(Behaviour, frozen=True):
     name: Name | None = None
+    """What tasks call the agent. Unset, the folder's name."""
     description: str = ""
     """What a parent agent's model reads of this one."""
     model: str | None = None
@@ -36,9 +40,11 @@ class Config(Behaviour, frozen=True):
     fallback_models: tuple[str, ...] = ()
     """Tried in order when `model` is unavailable."""
     models: dict[str, Endpoint] = {}
+    """Named endpoints."""
     human_input: bool = True
     """Whether the agent has `ask_human` and `request_approval`."""
     code_execution: Literal["off", "sandbox", "anthropic"] = "off"
+    """Where Python that the model writes is run."""
     memory: Literal["off", "person", "shared"] = "off"
     """Who sees what the agent remembers: the person who told it, or everyone."""
     web_search: WebSearch = WebSearch()

@@ -26,6 +26,8 @@ class Route(Data, frozen=True):
     """What a call can do at worst, which `autonomy` goes by."""
     rated: bool = False
     """An executor rates each call by its arguments, in place of `risk`."""
+    shares_workspace: bool = False
+    """Such a child agent works on its parent's files."""
 
 
 class ToolSpec(Data, frozen=True):

@@ -15,20 +15,29 @@ class SandboxPolicy(Data, frozen=True, forbid_unknown_fields=True):
     """`[sandbox]`"""
 
     backend: Literal["default", "local"] = "default"
+    """`local` runs commands with no confinement."""
     deny_network: bool = True
+    """`false` gives commands the host's network, its loopback included."""
     readable_roots: tuple[_Root, ...] = ()
+    """More paths to read, absolute or starting with `~`."""
     writable_roots: tuple[_Root, ...] = ()
+    """More paths to write. Runs that have one share it."""
     guard_workspace: bool = True
-    """In place: hide `.env` files, and keep Git's hooks and configuration as they are."""
+    """In place: hide `.env` files, and keep what configures Git and Headrace as it is."""
     timeout_secs: _Secs = 120
     """For a command that names no time of its own."""
     max_timeout_secs: _Secs = 3600
+    """The most that a command can ask for."""
     idle_secs: _Secs = 600
     """How long background jobs outlive the run's last call."""
     max_output_bytes: Annotated[int, Meta(ge=256, le=1 << 20)] = 32 << 10
+    """What the model gets of one call."""
     max_processes: Annotated[int, Meta(ge=8, le=1 << 20)] = 1024
+    """Processes and threads of one run."""
     max_memory_mib: Annotated[int, Meta(ge=64, le=1 << 30)] = 4096
+    """Anonymous and shared memory of all the run's processes."""
     max_file_mib: _Mebibytes = 4096
+    """The size of one file."""
 
     def under(self, ceiling: "SandboxPolicy") -> "SandboxPolicy":
         """The stricter of the two, key by key."""

@@ -92,6 +92,8 @@ def _plan(run: Run, turn: Turn, name: str, ways: int) -> Plan:
     limits = budgets.share(run, turn, plan.behaviour.limits, ways)
     preset = autonomy.stricter(autonomy.preset(turn.plan), plan.behaviour.autonomy)
     plan = structs.replace(plan, behaviour=structs.replace(plan.behaviour, autonomy=preset))
-    if name == REVIEWER and turn.behaviour.self_review != "off":
-        plan = structs.replace(plan, workspace=structs.replace(turn.plan.workspace, of_run=run.id, home=run.home))
+    route, files = turn.plan.routes.get(name), turn.plan.workspace
+    if (route and route.shares_workspace) or (name == REVIEWER and turn.behaviour.self_review != "off"):
+        shared = structs.replace(files, of_run=files.of_run or run.id, home=run.home or files.home)
+        plan = structs.replace(plan, workspace=shared)
     return structs.replace(plan, behaviour=structs.replace(plan.behaviour, approval=approval, limits=limits))
