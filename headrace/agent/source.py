@@ -13,7 +13,7 @@ from headrace.agent.settings import WORKFLOWS
 from headrace.agent.sheets import Sheet
 from headrace.agent.skills import Found, LoadedSkills, bundle, read_skills
 from headrace.config import layers, project
-from headrace.config.diagnostics import Diagnostic, about, refuse_fatal
+from headrace.config.diagnostics import Diagnostic, about, closest, refuse_fatal
 from headrace.config.layers import Layers
 from headrace.errors import SetupError
 
@@ -83,14 +83,23 @@ def _settings(given: Agent | Path | None, shared: bool) -> tuple[Source, Package
     folder = files.checked_folder(given) if isinstance(given, Path) else None
     found = layers.read_layers(folder) if shared else layers.folder_only(folder)
     refuse_fatal(found.diagnostics)
-    package = Package(folder) if folder and files.is_agent(folder, found) else None
-    if package or isinstance(given, Agent):
-        agent = package.agent() if package else given
-    else:
-        name = None if "name" in found.project.table else builtin.GENERAL_NAME
-        agent = Agent(name=name, instructions=builtin.GENERAL_INSTRUCTIONS)
-    assert isinstance(agent, Agent)
-    return Source(agent, folder, found, diagnostics=tuple(found.diagnostics)), package
+    source = Source(Agent(), folder, found, diagnostics=tuple(found.diagnostics))
+    if isinstance(given, Agent):
+        return replace(source, agent=given), None
+    if folder and files.is_agent(folder, found):
+        package = Package(folder)
+        return replace(source, agent=package.agent()), package
+    if folder and _seems_an_agent(folder):
+        raise files.not_an_agent(folder)
+    name = None if "name" in found.project.table else builtin.GENERAL_NAME
+    return replace(source, agent=Agent(name=name, instructions=builtin.GENERAL_INSTRUCTIONS)), None
+
+
+def _seems_an_agent(folder: Path) -> bool:
+    """The built-in agent must not run in place of one whose instructions were misnamed or forgotten."""
+    names = [path.name for path in folder.iterdir() if path.is_file()]
+    tools = (path.read_bytes() for path in folder.glob("tools/*.py") if path.is_file())
+    return bool(closest(files.INSTRUCTIONS, names, 0.9)) or any(b"@headrace.tool" in source for source in tools)
 
 
 def _with_own_files(source: Source, folder: Path, package: Package) -> Source:

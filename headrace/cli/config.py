@@ -75,6 +75,8 @@ def validate(target: Target) -> int:
             diagnostics = [each for agent in load_agent(target.agent).tree() for each in agent.diagnostics]
         except SetupError as error:
             diagnostics.append(about("", error, "fatal"))
+    if not (target.agent or project.redirected_config()):  # It is not trusted, and parsing it runs nothing.
+        diagnostics += layers.folder_only(Path.cwd()).diagnostics
     return _conclude(target, diagnostics)
 
 

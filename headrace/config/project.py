@@ -16,7 +16,7 @@ RESOURCE_FOLDERS = (".headrace", ".claude", ".agents")
 KINDS = ("agents", "skills", "memory")
 
 _MARKS = (CONFIG, INSTRUCTIONS, CODE, ".env", GUIDE, *RESOURCE_FOLDERS)
-_OF_AN_AGENT = ("skills", "agents", "context", "__pycache__")
+_OF_AN_AGENT = ("skills", "agents", "context")
 
 
 def global_config() -> Path:
@@ -47,6 +47,7 @@ def controls(folder: Path, code: Iterable[Path] | None) -> list[str]:
     if code is not None:
         inside = [path.relative_to(folder).parts[0] for path in code if path.is_relative_to(folder)]
         modules = {"agent", "tools", *(name.lower().removesuffix(".py") for name in inside)}
+        names += ["__pycache__"] if inside or find(folder, CODE) else []
         # Python would import any of these in place of the module.
         names += [*_OF_AN_AGENT, *(name + end for name in modules for end in ("", ".py", ".pyc", ".so", ".*.so"))]
     return [str(folder / name) for name in sorted(set(names))]

@@ -1,4 +1,6 @@
 import json
+import os
+import pty
 import re
 import tomllib
 from pathlib import Path
@@ -44,9 +46,19 @@ def test_validate_fails_on_an_error_until_set_and_edit_have_led_to_the_file(cli,
     folder = make_agent({"headrace.toml": "future = 1\n[limits]\nmax_steps = 0"})
     report = cli.json("config", "validate", "--agent", folder, status=3)
     assert [each["level"] for each in report["diagnostics"]] == ["warning", "fatal"]
+    assert "limits.max_steps" in cli("config", "validate", cwd=folder, status=3).stdout
     cli("config", "set", "limits.max_steps", "3", "--agent", folder)
     assert "are valid" in cli("config", "validate", "--agent", folder).stdout
     assert cli("config", "edit", "--global").stdout == f"{home / 'config.toml'}\n"
+
+
+def test_edit_opens_the_editor_at_a_terminal_and_checks_what_it_saved(cli, home):
+    cli.env["VISUAL"] = "echo 'modle = 1' >>"
+    ours, theirs = pty.openpty()
+    assert "Did you mean `model`" in cli("config", "edit", "--global", stdin=theirs, status=3).stdout
+    assert (home / "config.toml").read_text() == "modle = 1\n"
+    os.close(ours)
+    os.close(theirs)
 
 
 def test_set_keeps_the_rest_of_the_file_and_refuses_a_wrong_value(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from headrace.agent.folder import load_agent
 from headrace.agent.resources import BUILT_IN_SKILLS
+from headrace.errors import SetupError
 from headrace.testing import call
 
 PLACES = ("project/.headrace", "project/.claude", "project/.agents", "home")
@@ -101,6 +102,12 @@ def test_a_project_with_no_agent_configures_the_built_in_one_and_its_scripts_are
     write(tmp_path, {"headrace.toml": "temperature = 1", "tools/build.py": "1 / 0", "context/a": ""})
     revision = load_agent(tmp_path).revision
     assert (revision.name, revision.config.temperature, revision.seed) == ("general", 1, None)
+
+
+@pytest.mark.parametrize("files", [{"instruction.md": "Help."}, {"tools/t.py": "@headrace.tool\ndef pay(): pass"}])
+def test_the_built_in_agent_does_not_stand_in_for_one_whose_instructions_are_missing(write, tmp_path, files):
+    with pytest.raises(SetupError, match="is not an agent"):
+        load_agent(write(tmp_path, files | {"headrace.toml": ""}))
 
 
 def test_files_as_people_save_them_give_the_same_revision(write, tmp_path):
