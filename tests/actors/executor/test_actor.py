@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AsyncExitStack, suppress
@@ -10,12 +11,14 @@ import pytest
 from headrace.actors import Options, serve
 from headrace.actors.executor.claims import claim_folder
 from headrace.actors.executor.folders import Folders
+from headrace.actors.executor.link import Link
 from headrace.actors.executor.specs import Specs
 from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.reach import reach
 from headrace.errors import SetupError, UsageError
 from headrace.messages.sandbox import SandboxPolicy
 from headrace.run.workers import UNKNOWN
+from headrace.sandbox_agents.wire import Command, Read
 from headrace.testing import call
 
 
@@ -77,6 +80,26 @@ def test_a_call_is_unknown_when_the_sandbox_process_dies_and_the_run_goes_on(hea
         next(parent for parent in sleepers[0].parents() if parent.ppid() == os.getpid()).kill()
         assert running.result().state == "completed"
     assert stack.model.requests[-1].texts("tool") == [UNKNOWN, "x\n"]
+
+
+@pytest.mark.parametrize(("deaths", "result"), [(1, "kept"), (3, UNKNOWN)])
+def test_a_read_is_made_again_when_the_sandbox_process_dies(headrace_stack, monkeypatch, deaths, result):
+    perform, killed = Link.perform, []
+
+    async def dying(link, run, spec, action, timeout_secs, show):
+        if not isinstance(action, Read) or len(killed) == deaths:
+            return await perform(link, run, spec, action, timeout_secs, show)
+        await perform(link, run, spec, Command("true"), timeout_secs, show)
+        # Stopped first, so that it dies with the request sent and not answered.
+        killed.append(link.pid)
+        os.kill(link.pid, signal.SIGSTOP)
+        asyncio.get_running_loop().call_soon(os.kill, link.pid, signal.SIGKILL)
+        return await perform(link, run, spec, action, timeout_secs, show)
+
+    monkeypatch.setattr(Link, "perform", dying)
+    stack = headrace_stack([call("write_file", path="f", content="kept"), call("read_file", path="f"), "done"])
+    assert stack.client.run("Work.").state == "completed"
+    assert (len(set(killed)), stack.model.requests[-1].texts("tool")[-1]) == (deaths, result)
 
 
 def is_named(process, name):
