@@ -22,6 +22,9 @@ _STOP_SECS = 0.5
 """How long a call gets to kill its own processes, before the whole cell is closed."""
 _DRAIN_SECS = 0.05
 _DISCARD_PAUSE_SECS = 0.01
+_GUARDED = "Git's hooks and configuration, and the agent's own files, cannot be changed."
+_GIT_CONFIG_REFUSED = "could not write config file"
+"""The reason that Git gives after this is "Device or resource busy", which invites another try."""
 
 Show = Callable[[str], Awaitable[None]]
 
@@ -89,7 +92,9 @@ class Cell:
         if self.closed and done.exit_code is None and done.is_error:
             notes.append(f"Every process in the sandbox was ended, because {self.closed}.")
         swept, self._swept = self._swept + self.layout.guards.sweep(), []
-        notes += [f"{path} was moved aside: Git's hooks and configuration cannot be changed." for path in set(swept)]
+        notes += [f"{path} was moved aside. {_GUARDED}" for path in set(swept)]
+        if self.layout.guards.frozen and isinstance(action, Command) and _GIT_CONFIG_REFUSED in text:
+            notes.append(f"{_GUARDED} For one command, use `git -c NAME=VALUE`.")
         if isinstance(action, Command) and done.exit_code is not None and (done.exit_code or not text):
             notes.append(f"Exit status {done.exit_code}.")
         return Done(with_notes(text, notes), done.is_error, done.exit_code)
@@ -98,7 +103,7 @@ class Cell:
         """Close the cell if it is over a limit, or if a guard has fallen off."""
         limits, guards = self.layout.spec.limits, self.layout.guards
         if path := guards.replaced():
-            self.start_closing(f"{path} was replaced from outside and had to be guarded anew")
+            self.start_closing(f"{path} was moved or replaced, and had to be guarded anew")
         if not self.busy:
             return
         self._swept = list({*self._swept, *guards.sweep()})

@@ -1,4 +1,4 @@
-"""What must be guarded in a user's own folder: `.env` files, and whatever tells Git to run a program."""
+"""What must be guarded in a user's own folder: `.env` files, and what Git or Headrace would run."""
 
 import os
 import subprocess
@@ -10,9 +10,11 @@ from secrets import token_hex
 
 from headrace.env_files import is_env_file
 from headrace.sandbox_agents.paths import links_on_the_way, within
+from headrace.sandbox_agents.wire import Spec
 
 _GIT_CONTROLS = ("config", "config.worktree", "hooks", "commondir", "gitdir")
 _GIT_SECS = 10
+_MODULE_ENDINGS = (".py", ".pyc", ".so")
 
 
 @dataclass(slots=True)
@@ -27,11 +29,17 @@ class Guards:
     """These cannot be renamed, removed or replaced."""
     absent: set[str] = field(default_factory=set)
     """These must not come to exist. No mount can say that, so they are swept."""
+    reserved: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By folder, names under which no entry may be added. These are swept too."""
+    known: set[str] = field(default_factory=set)
+    """The entries that had such a name from the start."""
+    links: dict[str, str] = field(default_factory=dict)
+    """A stand-in for the `.git` of each other worktree. Git prunes a worktree that it cannot see."""
     inodes: dict[str, int | None] = field(default_factory=dict)
 
     @property
     def needs_mounts(self) -> bool:
-        return bool(self.masked or self.frozen)
+        return bool(self.masked or self.frozen or self.reserved)
 
     def show_tracked(self, confine: Callable[[], None]) -> None:
         """A masked file that Git tracks reads as Git has it. Were it empty, the next commit would empty it.
@@ -48,6 +56,8 @@ class Guards:
     def sweep(self) -> list[str]:
         """Move aside what must be absent. It is not deleted, since the user may have made it."""
         found = [path for path in self.absent if os.path.lexists(path)]
+        with suppress(OSError):
+            found += self.with_reserved_names() - self.known
         for path in found:
             with suppress(OSError):
                 if not os.access(folder := os.path.dirname(path), os.W_OK):
@@ -55,8 +65,20 @@ class Guards:
                 os.rename(path, f"{path}.refused-{token_hex(4)}")
         return found
 
+    def with_reserved_names(self) -> set[str]:
+        found = set()
+        for folder, names in self.reserved.items():
+            if not os.access(folder, os.R_OK | os.X_OK):
+                os.chmod(folder, os.stat(folder).st_mode | 0o700)
+            for entry in os.listdir(folder):
+                name = entry.lower()
+                if (name.partition(".")[0] if name.endswith(_MODULE_ENDINGS) else name) in names:
+                    found.add(f"{folder}/{entry}")
+        return found
 
-def survey(workspace: str) -> Guards:
+
+def survey(spec: Spec) -> Guards:
+    workspace = spec.workspace
     guards = Guards(outside=_outside_git_folder(Path(workspace)))
     roots = [workspace, *guards.outside]
 
@@ -75,10 +97,18 @@ def survey(workspace: str) -> Guards:
         if path.name != ".git":
             if within(real := os.path.realpath(path), roots):
                 guards.masked[real] = b""
+                if path.is_symlink():  # Without the link, the next survey would take its target for any file.
+                    keep(path, guards.pinned)
             continue
         keep(path, guards.pinned if path.is_dir() else guards.frozen)
         for control in _git_controls(path):
             keep(control, guards.frozen)
+        guards.links |= _worktrees(path)
+    if spec.reserved:
+        guards.reserved[workspace] = spec.reserved
+        guards.known = guards.with_reserved_names()
+    for own in (*spec.frozen, *guards.known):
+        keep(Path(own), guards.frozen)
     guards.inodes = {path: _inode(path) for path in (*guards.masked, *guards.frozen)}
     return guards
 
@@ -131,6 +161,15 @@ def _git_folders_below(common: Path) -> Iterator[Path]:
             if "config" in files or "commondir" in files:
                 below.clear()
                 yield from _git_folders_below(Path(folder))
+
+
+def _worktrees(dot_git: Path) -> Iterator[tuple[str, str]]:
+    """The `.git` of each of a repository's worktrees, and the folder that it points to."""
+    own = _git_folder(dot_git)
+    for folder in _git_folders_below(_pointed_to(own / "commondir") or own):
+        pointer = _pointed_to(folder / "gitdir")
+        if pointer and pointer.name == ".git" and _pointed_to(pointer) == folder:
+            yield str(pointer), str(folder)
 
 
 def _outside_git_folder(workspace: Path) -> list[str]:

@@ -38,11 +38,12 @@ def refusal(spec: Spec, host: Host) -> str | None:
             f"The default sandbox cannot run here: {host.no_sandbox}. Run the executor on Linux 5.13 or newer, or set "
             'backend = "local" under [sandbox] in headrace.toml, which runs commands with no confinement at all.'
         )
-    if spec.confined and spec.guarded and host.no_namespaces and survey(spec.workspace).needs_mounts:
+    if spec.confined and spec.guarded and host.no_namespaces and survey(spec).needs_mounts:
         return (
-            f"The Git hooks, Git configuration and .env files in {spec.workspace} cannot be guarded, because this "
-            f"host refuses namespaces ({host.no_namespaces}). Allow user namespaces, work without --workspace, or "
-            "leave those files open to commands with guard_workspace = false under [sandbox] in headrace.toml."
+            f"The Git hooks, Git configuration, .env files or agent's own files in {spec.workspace} cannot be "
+            f"guarded, because this host refuses namespaces ({host.no_namespaces}). Allow user namespaces, work "
+            "without --workspace, or leave those files open to commands with guard_workspace = false under "
+            "[sandbox] in headrace.toml."
         )
     return None
 
@@ -52,7 +53,7 @@ def lay_out(spec: Spec, host: Host, toolchains: Toolchains) -> Layout:
     guards = Guards()
     if spec.in_place:
         toolchains = toolchains.with_project(spec.workspace)
-        guards = survey(spec.workspace)
+        guards = survey(spec)
     outside = [folder for folder in guards.outside if not within(folder, spec.hidden)]
     writable = outermost([spec.workspace, spec.home, spec.tmp, *spec.writable, *outside])
     readable = [
@@ -70,7 +71,7 @@ def lay_out(spec: Spec, host: Host, toolchains: Toolchains) -> Layout:
         host.landlock_abi,
         [*readable, *spec.lent],
         writable,
-        toolchains.links,
+        {**guards.links, **toolchains.links},
         guards if namespaces and spec.guarded else Guards(),
         {**_ENVIRONMENT, **toolchains.environment, **own},
         toolchains.shell,

@@ -34,6 +34,10 @@ class Spec(Message, frozen=True, kw_only=True):
     in_place: bool = False
     guarded: bool = False
     """Hide the workspace's `.env` files, and keep Git's hooks and configuration as they are."""
+    frozen: tuple[str, ...] = ()
+    """Further folders in the workspace that the guard keeps as they are."""
+    reserved: tuple[str, ...] = ()
+    """Names at the top of the workspace that the guard keeps, in any letter case and as any kind of module."""
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()

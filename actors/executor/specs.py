@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from headrace.actors.executor.folders import Folders
+from headrace.actors.executor.own_code import own_code
 from headrace.bus.embedded.home import home
 from headrace.errors import SetupError, UsageError
 from headrace.messages.sandbox import SandboxPolicy
@@ -17,6 +18,7 @@ class Specs:
         self._folders = folders
         self._hidden = (folders.data, home().resolve())
         self.in_place = in_place and in_place.resolve()
+        self._frozen, self._reserved = own_code(self.in_place) if self.in_place else ((), ())
         self._roots = {root: _resolved(root) for root in ceiling.readable_roots + ceiling.writable_roots}
         for hidden in self._hidden:
             if self.in_place and hidden.is_relative_to(self.in_place):
@@ -49,6 +51,8 @@ class Specs:
             deny_network=policy.deny_network,
             in_place=in_place,
             guarded=in_place and policy.guard_workspace,
+            frozen=self._frozen,
+            reserved=self._reserved,
             readable=tuple(str(self._roots[root]) for root in policy.readable_roots),
             writable=tuple(str(self._roots[root]) for root in policy.writable_roots),
             hidden=tuple(map(str, self._hidden)),

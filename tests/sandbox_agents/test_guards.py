@@ -1,3 +1,4 @@
+from headrace.agent.folder import load_agent
 from headrace.sandbox_agents.toolchains import find_toolchains
 from headrace.sandbox_agents.wire import Read
 from tests.sandbox_agents.programs import needs
@@ -40,12 +41,68 @@ def test_in_place_commits_work_and_what_git_would_run_cannot_change(box):
         assert not (git / "commondir").exists()
 
 
+def test_a_refused_change_to_gits_configuration_is_explained(box):
+    repo, _ = projects(box)
+    assert "configuration, and the agent's own files, cannot be changed" in box("git config a.b c", in_place=repo).text
+
+
+def test_git_prunes_no_worktree_that_is_merely_out_of_sight(box):
+    repo, tree = projects(box)
+    box(f"git -C {repo} worktree add -q ../second", backend="local")
+    for folder in (repo, box.root / "second"):
+        done = box(f"git worktree prune -v; git gc -q; ls -A {tree}", run=folder.name, in_place=folder)
+        assert done.text == ".git\n"
+
+
+def test_the_environment_that_headrace_runs_from_cannot_change(box, monkeypatch):
+    (venv := box.root / "project" / ".venv").mkdir(parents=True)
+    monkeypatch.setattr("sys.prefix", str(venv))
+    box("touch .venv/start.pth other; mv .venv old", in_place=venv.parent)
+    assert sorted(path.name for path in venv.parent.rglob("*")) == [".venv", "other"]
+
+
+def test_an_agent_below_the_workspace_cannot_change(box):
+    (agent := box.root / "project" / "bots" / "mine").mkdir(parents=True)
+    (agent / "instructions.md").write_text("Work.")
+    load_agent(agent)
+    box("touch bots/mine/headrace.toml bots/other; mv bots old", in_place=box.root / "project")
+    assert sorted(path.name for path in agent.parent.rglob("*")) == ["instructions.md", "mine", "other"]
+
+
+def test_an_agent_that_works_in_its_own_folder_cannot_change_what_its_next_start_loads(box):
+    (agent := box.root / "project").mkdir()
+    own = {"agent.py": "from .helper import agent", "helper.py": "import headrace\nagent = headrace.Agent()"}
+    for name, text in own.items():
+        (agent / name).write_text(text)
+    load_agent(agent)
+    for name in (*own, "__pycache__/agent.pyc", "Headrace.toml", "tools/new.py", "tools.py", "helper/__init__.py"):
+        done = box(f"mkdir -p $(dirname {name}); echo changed >{name}", in_place=agent)
+        assert "Read-only" in done.text or "moved aside" in done.text, name
+        assert not (agent / name).exists() or (agent / name).read_text() == own[name]
+    assert box("echo x | tee AGENTS.md main.py", in_place=agent).text == "x\n"
+
+
+def test_without_namespaces_an_agents_own_folder_is_refused(refused_box):
+    (agent := refused_box.root / "project").mkdir()
+    (agent / "instructions.md").write_text("Work.")
+    load_agent(agent)
+    assert "agent's own files" in refused_box("true", in_place=agent).error
+
+
 def test_secrets_that_the_user_saves_again_stay_hidden(box):
     repo, _ = projects(box)
     box("true", in_place=repo)
     (repo / "draft").write_text("KEY=secret")
     (repo / "draft").rename(repo / ".env")
     assert box("wc -c <.env", in_place=repo).text == "0\n"
+
+
+def test_secrets_behind_a_link_stay_hidden_in_the_next_run(box):
+    (folder := box.root / "project" / "settings").mkdir(parents=True)
+    (folder / "production").write_text("KEY=secret")
+    (folder.parent / ".env").symlink_to("settings/production")
+    box("mv settings moved; rm .env", in_place=folder.parent)
+    assert box("cat */production | wc -c", run="next", in_place=folder.parent).text == "0\n"
 
 
 def test_a_forged_git_file_opens_no_other_repository(box):
