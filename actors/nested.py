@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import aclosing
-from itertools import count
 from typing import Any
 
 from headrace import ids, subjects
@@ -20,7 +19,7 @@ class Nested:
         self._call = call
         self._role: subjects.Role = role
         self._pool = pool
-        self._numbers = count()
+        self._key = ""
         self._after = order.seq
         self._one_at_a_time = asyncio.Lock()
 
@@ -34,7 +33,8 @@ class Nested:
     async def _request(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         bus, names, journal = self._deployment.bus, self._deployment.names, self._deployment.journal
         run = self._order.run
-        key = ids.digest(encode([next(self._numbers), tool, arguments]))[:12]
+        # Chained, so that after one difference from an earlier attempt nothing counts as asked for already.
+        key = self._key = ids.digest(encode([self._key, tool, arguments]))[:12]
         request = Requested(self._call, key, tool, arguments)
         await journal.push(run, subjects.request_lane(self._role, self._pool), request)
         subject = names.entry(run, subjects.delivery_lane(self._role, self._pool))

@@ -2,12 +2,16 @@
 
 from headrace import subjects
 from headrace.messages.base import encode
-from headrace.messages.entries import ChildReported, Closed, Order, Reported, Submitted, Tell
+from headrace.messages.entries import ChildReported, Closed, Order, Reported, Submitted, Tell, Woke
 from headrace.messages.live import Stop
 from headrace.store.deployment import Deployment
 from headrace.store.results import publish_result
 
-_TOLD_ON: dict[type, str] = {Submitted: subjects.INBOX_LANE, ChildReported: subjects.CHILDREN_LANE}
+_TOLD_ON: dict[type, str] = {
+    Submitted: subjects.INBOX_LANE,
+    ChildReported: subjects.CHILDREN_LANE,
+    Woke: subjects.CLOCK_LANE,
+}
 
 
 async def before(deployment: Deployment, order: Order | Closed) -> None:

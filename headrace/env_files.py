@@ -5,4 +5,4 @@ _TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 def is_env_file(name: str) -> bool:
     name = name.lower()
-    return name == ".env" or (name.startswith(".env.") and not name.endswith(_TEMPLATES))
+    return name in (".env", ".envrc") or (name.startswith(".env.") and not name.endswith(_TEMPLATES))

@@ -121,3 +121,23 @@ def test_a_budget_holds_across_a_kill(cli, model, server, make_agent):
         cli.serve(*up)
         result = client.wait(ticket, 60)
     assert (result.reason, result.usage.input_tokens + result.usage.output_tokens) == ("run_token_budget", 45)
+
+
+def test_an_interrupted_callback_may_run_other_commands_the_second_time(cli, model, server, make_agent, tmp_path):
+    source = AGENT.partition("@dataclasses")[0] + (
+        "def setup(scope):\n"
+        "    scope.exec(f'echo {os.getpid()}')\n"
+        "    scope.exec('true')\n"
+        "    reach('setup')\n"
+        "agent = headrace.Agent(setup=setup)\n"
+    )
+    (tmp_path / "places").touch()
+    cli.env["PLACES"] = str(tmp_path / "places")
+    model.script = ["Done."]
+    up = ("up", "--nats", server.url, "--agent", make_agent({"agent.py": source}), "--model", "openai/scripted")
+    first = cli.serve(*up)
+    with BlockingClient.connect(server.url) as client:
+        ticket = client.submit("Go.")
+        assert first.wait(60) == -signal.SIGKILL
+        cli.serve(*up)
+        assert client.wait(ticket, 60).response == "Done."

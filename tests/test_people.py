@@ -215,3 +215,13 @@ async def test_of_many_answers_at_once_exactly_one_counts(server, model):
         outcomes = await asyncio.gather(*tries, return_exceptions=True)
         (winner,) = [str(n) for n, outcome in enumerate(outcomes) if not isinstance(outcome, UsageError)]
         assert (await client.wait(waiting.task_id, 30)).response == winner
+
+
+def test_a_request_too_large_for_a_message_can_still_be_decided(headrace_stack, make_agent):
+    content = "x" * 1_100_000
+    agent = make_agent({"headrace.toml": '[approval]\nrequire = ["write_file"]'})
+    stack = headrace_stack([call("write_file", path="f", content=content), "Done."], agent)
+    waiting = stack.client.run("Write.", 60)
+    assert waiting.requests[0].arguments["content"] == content
+    stack.client.approve(waiting.run_id)
+    assert stack.client.wait(waiting.task_id, 60).response == "Done."

@@ -122,4 +122,4 @@ async def test_a_response_too_large_for_a_message_is_cut_and_kept_by_reference(e
     assert response.startswith(result["response"])
     async with await nats.connect(server.url) as connection:
         bucket = await connection.jetstream().object_store("HEADRACE_BODIES")
-        assert (await bucket.get(result["response_blob"])).data.decode() == response
+        assert json.loads((await bucket.get(result["blob"])).data)["response"] == response

@@ -59,7 +59,8 @@ async def _decide(visit: Visit, order: CallBack) -> Decided | Replied:
             await ask(scope.history[-1])
             return Decided(call)
         case "stop":
-            return Decided(call, yes=bool(await visit.call(agent.stops[str(order.text)], scope)))
+            condition = agent.stops.get(str(order.text))  # A turn that was just moved may ask for one that is gone.
+            return Decided(call, yes=bool(condition and await visit.call(condition, scope)))
         case "on_complete":
             return Decided(call, _optional(str, await ask(order.text or "")))
         case "choose":

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace.actors.calls import Job
 from headrace.actors.runs import Runs
@@ -18,7 +19,9 @@ from headrace.agent.loaded import LoadedAgent
 from headrace.agent.memory import Memory
 from headrace.agent.scope import CommandResult, Scope
 from headrace.errors import NewerFormatError, UnavailableError, UsageError
-from headrace.run.state import Run, Turn
+from headrace.messages.entries import Submitted
+from headrace.messages.history import Note, Step
+from headrace.run.state import Item, Run, Turn
 from headrace.store.memories import StoredMemory
 
 log = logging.getLogger("headrace")
@@ -85,9 +88,9 @@ class Visit:
             address=task.address,
             metadata=deepcopy(task.metadata),
             runtime_context=self.host.agent.runtime_context if context is None else deepcopy(context),
-            steps=turn.spent.steps,
+            steps=turn.earlier_steps + turn.spent.steps,
             continuations=turn.continuations,
-            history=tuple(run.history),
+            history=tuple(map(_own_copy, run.history)),
             _exec=self._exec,
         )
 
@@ -161,3 +164,15 @@ def _in_thread(function: Callable[[], object]) -> object:
         return function()
     except StopIteration as error:  # A future cannot carry this one, and would never end.
         raise RuntimeError("the function raised StopIteration") from error
+
+
+def _own_copy(item: Item) -> Item:
+    """Only the JSON in an item can be changed, and most items have none."""
+    match item:
+        case Step(reply=reply):
+            has_json = reply.output is not None or reply.provider_data or any(c.provider_data for c in reply.tool_calls)
+            return replace(item, reply=deepcopy(reply)) if has_json else item
+        case Submitted():
+            return replace(item, metadata=deepcopy(item.metadata), context=deepcopy(item.context))
+        case Note():
+            return item

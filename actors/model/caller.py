@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from dataclasses import replace as changed
 
@@ -172,7 +173,7 @@ class Caller:
         self, question: Question, target: Target, request: Request, live: Watcher, has_fallback: bool
     ) -> Replied:
         call, plan = question.order.call, question.turn.plan
-        if (cap_usd := plan.behaviour.limits.daily_cost_usd) is None:
+        if not (caps := plan.daily_caps):
             return await self._sender.send(call, target, request, live, has_fallback=has_fallback)
         if not prices.is_known(target):
             raise ModelError(
@@ -180,11 +181,14 @@ class Caller:
                 f"[limits] daily_cost_usd cannot be kept, since the price of {target.model} is unknown. "
                 "Set `input_price` and `output_price` in [models.NAME].",
             )
-        async with self._limits.within_day(plan.agent, cap_usd):
+        async with AsyncExitStack() as held:
+            for agent, cap_usd in caps.items():
+                await held.enter_async_context(self._limits.within_day(agent, cap_usd))
             replied = await self._sender.send(call, target, request, live, has_fallback=has_fallback)
             if (cost_usd := replied.usage.cost_usd) is None:
                 cost_usd = prices.estimate(target, len(request.messages) + len(request.tools), len(encode(replied)))
-            await self._limits.charge(plan.agent, cost_usd)
+            for agent in caps:
+                await self._limits.charge(agent, cost_usd)
         return replied
 
     async def _fetch(self, blob: str) -> bytes:

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, get_args, get_type_hints, overload
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints, overload
 
 import msgspec
 
@@ -41,7 +41,12 @@ class Tool:
 
     def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The model's arguments as the function's types. Raises `msgspec.ValidationError`."""
-        return msgspec.structs.asdict(msgspec.convert(arguments, self.parameters, dec_hook=_as_pydantic))
+        try:
+            return msgspec.structs.asdict(msgspec.convert(arguments, self.parameters, dec_hook=_as_pydantic))
+        except msgspec.ValidationError:
+            raise
+        except Exception as error:  # From a check in one of the author's types.
+            raise msgspec.ValidationError(f"{type(error).__name__}: {error}") from error
 
     def for_predicate(self, arguments: dict[str, Any], scope: Scope | None) -> dict[str, Any]:
         """Those of the bound arguments that the predicate names. It may also name `scope`."""
@@ -166,10 +171,16 @@ def _fields(function: Callable[..., object]) -> tuple[list[Any], tuple[str, ...]
         elif default is parameter.empty:
             fields.append((name, hints[name]))
         elif isinstance(default, list | dict | set):
-            fields.append((name, hints[name], msgspec.field(default_factory=default.copy)))
+            stated = Annotated[hints[name], msgspec.Meta(extra_json_schema={"default": _stated(default)})]  # type: ignore[valid-type]
+            fields.append((name, stated, msgspec.field(default_factory=default.copy)))
         else:
             fields.append((name, hints[name], default))
     return fields, tuple(scopes)
+
+
+def _stated(default: list[Any] | dict[Any, Any] | set[Any]) -> object:
+    """In the schema, so that the model and the check of approval rules see it. A set has no order of its own."""
+    return msgspec.json.decode(msgspec.json.encode(default, enc_hook=str, order="deterministic"))
 
 
 def _mentions_scope(hint: object) -> bool:

@@ -245,7 +245,7 @@ class Tell(Tagged, frozen=True, tag="tell"):
 
     key: str
     run: str
-    fact: Submitted | CancelRequested | Answered | Moved | ChildReported
+    fact: Submitted | CancelRequested | Answered | Moved | Woke | ChildReported
 
 
 class Reported(Tagged, frozen=True, tag="reported"):

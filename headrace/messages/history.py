@@ -39,6 +39,10 @@ class ToolResult(Data, frozen=True):
     """A command that ran to its end is `ok`, whatever its exit status. `not_run` is denied or cancelled."""
     exit_code: int | None = None
 
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "ok" and not self.exit_code
+
 
 class Step(Tagged, frozen=True, tag="step"):
     """A model's reply, with one result for each of its tool calls, in their order."""

@@ -62,6 +62,14 @@ class Plan(Data, frozen=True):
     callbacks: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
     children: "dict[str, Plan]" = {}
+    caps_above: dict[str, float] = {}
+    """In a child run: the daily cost caps of the agents above it, from the top."""
+
+    @property
+    def daily_caps(self) -> dict[str, float]:
+        """Each agent whose daily cap this one's model calls count against."""
+        own = self.behaviour.limits.daily_cost_usd
+        return self.caps_above | {self.agent: own} if own else self.caps_above
 
 
 class Revision(Data, frozen=True):

@@ -152,10 +152,10 @@ class Result(Struct, frozen=True, kw_only=True):
     state: ResultState
     reason: str
     response: str = ""
-    response_blob: str | None = None
-    """Set when `response` had to be cut to fit one message: the object that holds all of it."""
     output: Any = None
     error: str | None = None
     requests: tuple[Request, ...] = ()
     usage: Usage = Usage()
     verification: dict[str, Any] | None = None
+    blob: str | None = None
+    """Set when this copy had to be cut to fit one message: the object that holds the whole result."""

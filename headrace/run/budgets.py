@@ -21,6 +21,7 @@ _REASONS = {
 def charge(run: Run, turn: Turn, usage: Usage, step: Replied | None = None) -> None:
     for spent in (turn.spent, run.spent):
         spent.usage += usage
+        spent.known_cost_usd += usage.cost_usd or 0
         if step:
             spent.steps += 1
             spent.output_chars += len(step.text) + sum(len(call.arguments) for call in step.tool_calls)
@@ -40,10 +41,10 @@ def exhausted(run: Run, turn: Turn, *, steps: bool = True) -> Ending | None:
             limit = getattr(budget, key)
             if limit is None or (key == "max_steps" and not steps):
                 continue
-            if (used := _used(spent, key)) is None:
+            if key == "max_cost_usd" and turn.spent.usage.cost_usd is None:
                 error = f"{section} max_cost_usd cannot be kept, since a price is unknown. Set it in [models.NAME]."
                 return Ending("failed", "cost_unknown", error)
-            if used >= limit:
+            if _used(spent, key) >= limit:
                 return _reached(turn, key, spent is run.spent)
     return None
 
@@ -85,7 +86,7 @@ def _reached(turn: Turn, key: str, whole_run: bool) -> Ending:
 
 def _left(run: Run, turn: Turn, key: str) -> float | None:
     scopes = [(getattr(budget, key), _used(spent, key)) for _, budget, spent in _scopes(run, turn)]
-    return min((limit - (used or 0) for limit, used in scopes if limit is not None), default=None)
+    return min((limit - used for limit, used in scopes if limit is not None), default=None)
 
 
 def _scopes(run: Run, turn: Turn) -> tuple[tuple[str, Budget, Spent], ...]:
@@ -93,10 +94,10 @@ def _scopes(run: Run, turn: Turn) -> tuple[tuple[str, Budget, Spent], ...]:
     return ("[limits.run]", limits.run, run.spent), ("[limits]", limits, turn.spent)
 
 
-def _used(spent: Spent, key: str) -> float | None:
+def _used(spent: Spent, key: str) -> float:
     if key == "max_tokens":
         return spent.usage.input_tokens + spent.usage.output_tokens
     if key == "max_cost_usd":
-        return spent.usage.cost_usd
+        return spent.known_cost_usd
     used: float = getattr(spent, key.removeprefix("max_"))
     return used

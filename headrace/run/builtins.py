@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from headrace.messages.history import ToolResult
-from headrace.run import people
+from headrace.run import budgets, people
 from headrace.run.arguments import ValidCall, invalid, invalid_arguments, not_run
 from headrace.run.children import as_text, run_child
 from headrace.run.state import Flow, Run, Turn
@@ -74,6 +74,8 @@ def carry_out(run: Run, turn: Turn, call: ValidCall, ways: int) -> Flow[ToolResu
             return ToolResult(f"The skill {name} is unloaded.")
         case _:
             assert isinstance(arguments, Delegate)
+            if ending := budgets.exhausted(run, turn, steps=False):
+                turn.end(ending)
             result = yield from run_child(run, turn, call.id, call.tool, arguments.task, ways=ways)
             if result is None:
                 return not_run(NOT_RUN)

@@ -34,11 +34,9 @@ def run_child(
         **fields,
     )
     run.owe(subjects.TELL_LANE, Tell(f"start {call}", child.run, task))
-    cancelled = False
     while child.result is None:
-        if turn.ending and not cancelled:
-            cancelled = True
-            run.owe(subjects.TELL_LANE, Tell(f"cancel {call}", child.run, CancelRequested(child.task_id)))
+        if turn.ending:
+            _cancel(run, call, child)
         yield
     del turn.children[call]
     budgets.charge(run, turn, child.result.usage)
@@ -62,7 +60,7 @@ def hear(run: Run, turn: Turn, report: ChildReported) -> None:
             people.close(run, turn, request_id, None)
     for request_id, request in asked.items():
         if request_id not in run.decided:
-            turn.requests.setdefault(request_id, Pending(request, report.call))
+            people.open_request(run, turn, Pending(request, report.call))
     child.waits_for = frozenset(asked)
     if report.result.state != "waiting":
         child.result = report.result
@@ -73,6 +71,14 @@ def move(run: Run, turn: Turn) -> None:
         if child.name in turn.plan.children:
             moved = Moved(child.task_id, _plan(run, turn, child.name, len(turn.children)))
             run.owe(subjects.TELL_LANE, Tell(f"move {call} {run.facts}", child.run, moved))
+        else:
+            _cancel(run, call, child)
+
+
+def _cancel(run: Run, call: str, child: Child) -> None:
+    if not child.cancelled:
+        child.cancelled = True
+        run.owe(subjects.TELL_LANE, Tell(f"cancel {call}", child.run, CancelRequested(child.task_id)))
 
 
 def _plan(run: Run, turn: Turn, name: str, ways: int) -> Plan:
@@ -83,10 +89,9 @@ def _plan(run: Run, turn: Turn, name: str, ways: int) -> Plan:
         theirs,
         require=ours.require + theirs.require,
         approvers=theirs.approvers or ours.approvers,
-        self_approval=min(
-            (each.self_approval for each in (ours, theirs) if each.self_approval is not None), default=None
-        ),
+        self_approval=all(each.allows_self for each in (ours, theirs)),
         expire_secs=theirs.expire_secs or ours.expire_secs,
     )
     limits = budgets.share(run, turn, plan.behaviour.limits, ways)
-    return structs.replace(plan, behaviour=structs.replace(plan.behaviour, approval=approval, limits=limits))
+    behaviour = structs.replace(plan.behaviour, approval=approval, limits=limits)
+    return structs.replace(plan, behaviour=behaviour, caps_above=turn.plan.daily_caps)

@@ -67,7 +67,7 @@ def _note(run: Run, lane: str, fact: Fact) -> None:
         case entries.Woke() if fact.timer == turn.timer:
             budgets.time_is_up(run, turn)
         case entries.Woke():
-            people.close(run, turn, fact.timer, None)
+            people.expire(run, turn, fact.timer)
         case entries.Moved():
             if fact.task_id == turn.task.task_id and fact.plan.revision != turn.plan.revision:
                 _move(run, turn, fact)
@@ -99,22 +99,20 @@ def _admit(run: Run, task: Submitted) -> None:
     if run.retired:
         report(run, task, Ending("failed", "run_retired", f"Run {run.id} is retired. Start a new one."))
     elif turn and policy == "refuse" and not task.command:
-        report(run, task, Ending("failed", "run_busy", f"Run {run.id} is in a turn. Send this again when it ends."))
+        report(
+            run,
+            task,
+            Ending("failed", "run_busy", f"Run {run.id} is in a turn. When that ends, send this with a new `task_id`."),
+        )
     else:
         (turn.steering if turn and policy == "steer" and _can_join(turn, task) else run.queue).append(task)
-        _meet(run, task)
+        if not task.command or (task.command == "retry" and task.principal):
+            run.meet(task.principal, shared=bool(task.parent and task.parent.shared))
 
 
 def _can_join(turn: Turn, task: Submitted) -> bool:
     """Not if it asks for something that the turn in progress would not give it."""
     return not (task.command or task.output_schema) and turn.generation.overridden(task.options) == turn.generation
-
-
-def _meet(run: Run, task: Submitted) -> None:
-    if not task.command:
-        run.principals.add(task.principal)
-    if len(run.principals) > 1 or (task.parent and task.parent.shared):
-        run.shared_at = run.shared_at or run.seq
 
 
 def _cancel(run: Run, ending: Ending, task_id: str | None) -> None:
@@ -154,7 +152,7 @@ def _advance(run: Run) -> None:
         except StopIteration as stop:
             result = report_turn(run, turn, stop.value)
             if turn.is_message or run.result is None:
-                run.result = result
+                run.result, run.last_turn = result, turn
             for request_id in list(turn.requests):
                 people.close(run, turn, request_id, None)
             run.queue.extendleft(reversed(turn.steering))  # Too late for that turn, they get their own.
@@ -167,12 +165,15 @@ def _advance(run: Run) -> None:
 
 def _next_turn(run: Run) -> Turn:
     task = run.queue.popleft()
-    last = run.last_task
-    if task.command == "retry" and last and run.history and run.result and run.result.state != "completed":
-        task = structs.replace(
+    turn = Turn(task, task.plan, since=run.seq)
+    last, before = run.last_task, run.last_turn
+    if task.command == "retry" and last and before and run.history and run.result and run.result.state != "completed":
+        turn.task = structs.replace(
             last, task_id=task.task_id, plan=task.plan, command="retry", metadata=task.metadata or last.metadata
         )
-    return Turn(task, task.plan, since=run.seq)
+        turn.earlier_senders = (*before.senders, *filter(None, [task.principal]))
+        turn.earlier_steps = before.earlier_steps + before.spent.steps
+    return turn
 
 
 def _wait(run: Run, turn: Turn) -> None:

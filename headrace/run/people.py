@@ -4,7 +4,7 @@ from typing import Literal
 
 from headrace import ids, subjects
 from headrace.messages.base import encode
-from headrace.messages.entries import Answered, Tell, Wake
+from headrace.messages.entries import Answered, Tell, Wake, Woke
 from headrace.messages.history import ToolResult
 from headrace.messages.wire import Request
 from headrace.run.arguments import ValidCall, not_run
@@ -38,9 +38,19 @@ def raise_request(
         barred=turn.senders if kind == "approval" and not policy.allows_self else (),
         expires_at=policy.expire_secs and run.now + policy.expire_secs,
     )
-    if request.expires_at:
+    return open_request(run, turn, Pending(request))
+
+
+def open_request(run: Run, turn: Turn, pending: Pending) -> Pending:
+    """Only the top of a family keeps the time, so an answer that it accepts is never too late further down."""
+    request = pending.request
+    if request.expires_at and not turn.task.parent and request.request_id not in turn.requests:
         run.owe(subjects.WAKE_LANE, Wake(request.request_id, request.expires_at))
-    return turn.requests.setdefault(request.request_id, Pending(request))
+    return turn.requests.setdefault(request.request_id, pending)
+
+
+def expire(run: Run, turn: Turn, request_id: str) -> None:
+    _conclude(run, turn, request_id, Woke(request_id))
 
 
 def raise_gate(run: Run, turn: Turn, call: ValidCall) -> Pending:
@@ -76,6 +86,10 @@ def verdict(answer: Answered) -> str:
     return f"{'Approved' if answer.approved else 'Denied'}{by}{f': {answer.text}' if answer.text else '.'}"
 
 
+def refused(answer: Answered | None) -> str:
+    return verdict(answer) if answer else EXPIRED
+
+
 def refusal(run: Run, answer: Answered, at: float) -> str | None:
     """Why an answer given at that time does not count."""
     pending = run.turn.requests.get(answer.request_id) if run.turn else None
@@ -85,7 +99,7 @@ def refusal(run: Run, answer: Answered, at: float) -> str | None:
         why = "is already decided" if run.decided[answer.request_id] else "has expired or was withdrawn"
         return f"Request {answer.request_id} {why}."
     request, who = pending.request, answer.principal
-    if request.expires_at and at >= request.expires_at:
+    if request.expires_at and at >= request.expires_at and not (run.turn and run.turn.task.parent):
         return f"Request {request.request_id} has expired."
     if request.kind == "question":
         return None if answer.text else f"Request {request.request_id} is a question, and needs a text."
@@ -103,9 +117,16 @@ def hear(run: Run, turn: Turn, answer: Answered) -> None:
         return
     pending = turn.requests[answer.request_id]
     pending.answer = answer
-    close(run, turn, answer.request_id, answer.nonce)
-    if pending.child:
-        run.owe(subjects.TELL_LANE, Tell(f"answer {answer.request_id}", turn.children[pending.child].run, answer))
+    if answer.principal and pending.request.kind == "question":  # Their words become part of the conversation.
+        run.meet(answer.principal)
+    _conclude(run, turn, answer.request_id, answer)
+
+
+def _conclude(run: Run, turn: Turn, request_id: str, by: Answered | Woke) -> None:
+    pending = turn.requests.get(request_id)
+    close(run, turn, request_id, by.nonce if isinstance(by, Answered) else None)
+    if pending and pending.child:
+        run.owe(subjects.TELL_LANE, Tell(f"answer {request_id}", turn.children[pending.child].run, by))
 
 
 def close(run: Run, turn: Turn, request_id: str, nonce: str | None) -> None:

@@ -48,6 +48,8 @@ class Spent:
     secs: float = 0
     output_chars: int = 0
     usage: Usage = field(default_factory=Usage)
+    known_cost_usd: float = 0
+    """Of the calls that had a price."""
 
 
 @dataclass(slots=True)
@@ -65,6 +67,7 @@ class Child:
     run: str
     name: str
     task_id: str
+    cancelled: bool = False
     facts: int = 0
     waits_for: frozenset[str] = frozenset()
     """The requests in its last report."""
@@ -79,6 +82,9 @@ class Turn:
     """The task's, until the turn is moved."""
     since: int
     """The sequence of the fact that started it."""
+    earlier_senders: tuple[str, ...] = ()
+    """In a retry: who asked for it, and for the turns that it continues."""
+    earlier_steps: int = 0
     spent: Spent = field(default_factory=Spent)
     begun: bool = False
     """Whether any worker has been heard from."""
@@ -92,6 +98,8 @@ class Turn:
     """From `system_prompt` and `recall`, for this turn's prompts."""
     continuations: int = 0
     output_retries: int = 0
+    concluding: bool = False
+    """A stop condition holds, and only the answer that fits the schema is still to come."""
     succeeded: set[str] = field(default_factory=set)
     """The tools that have."""
     requests: dict[str, Pending] = field(default_factory=dict)
@@ -123,7 +131,7 @@ class Turn:
         """Who asked for this work."""
         inherited = self.task.parent.senders if self.task.parent else ()
         own = (task.principal for task in (self.task, *self.joined) if task.principal)
-        return tuple(dict.fromkeys((*inherited, *own)))
+        return tuple(dict.fromkeys((*inherited, *self.earlier_senders, *own)))
 
     def end(self, ending: Ending) -> Ending:
         """The first ending stands."""
@@ -169,6 +177,8 @@ class Run:
     """The sequence of the message that made it a conversation of several people."""
     last_task: Submitted | None = None
     """The latest message to have started a turn."""
+    last_turn: Turn | None = None
+    """The latest to have ended, of those that called on the agent."""
     result: Result | None = None
     """That of the last turn to end."""
     retired: bool = False
@@ -205,6 +215,14 @@ class Run:
 
     def owe(self, lane: str, body: Order | Closed) -> None:
         self.owed.setdefault(purpose(body), Owed(lane, body, self.seq, self.facts))
+
+    def meet(self, principal: str | None, *, shared: bool = False) -> None:
+        """Someone has written to the run. With a second person, the first one's memories leave the prompt at once."""
+        self.principals.add(principal)
+        if not self.shared_at and (shared or len(self.principals) > 1):
+            self.shared_at = self.seq
+            if self.turn:
+                self.turn.notes.pop("recall", None)
 
     def next_id(self) -> str:
         self.serial += 1

@@ -44,8 +44,13 @@ def after_calls(run: Run, turn: Turn, step: Step) -> Flow[Ending | None]:
         return None
     if all(leaf.steps for leaf in met):
         return Ending("failed", "out_of_iterations", "The turn has reached the steps in `stop_when`. Continue the run.")
+    if turn.output_schema:
+        turn.concluding = True
+        run.history.append(Note("The work is done. Give your answer now."))
+        return None
     named = {leaf.tool_result for leaf in met}
-    results = [result for call, result in zip(step.reply.tool_calls, step.results, strict=True) if call.name in named]
+    pairs = zip(step.reply.tool_calls, step.results, strict=True)
+    results = [result for call, result in pairs if call.name in named and result.succeeded]
     return Ending("completed", "stop_condition", response=results[-1].text if results else step.reply.text)
 
 

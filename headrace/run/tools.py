@@ -83,9 +83,7 @@ def _run(batch: _Batch, ready: _Ready | ToolResult, ways: int) -> Flow[ToolResul
     if turn.ending or turn.plan is not batch.plan:
         return not_run(NOT_RUN if turn.ending else MOVED)
     if ready.gate and not (answer and answer.approved):
-        return not_run(
-            f"This call needs approval, and was not run. {people.verdict(answer) if answer else people.EXPIRED}"
-        )
+        return not_run(f"This call needs approval, and was not run. {people.refused(answer)}")
 
     if call.route.role in ("builtin", "agent"):
         result = yield from builtins.carry_out(run, turn, call, ways)
@@ -95,6 +93,6 @@ def _run(batch: _Batch, ready: _Ready | ToolResult, ways: int) -> Flow[ToolResul
             result = yield from people.ask(run, turn, call, outcome.kind, outcome.prompt, outcome.options)
     if result.status == "invalid" and not ready.repaired:
         return (yield from _run(batch, (yield from _repair(batch, call.id, call.as_made(), result)), ways))
-    if result.status == "ok" and not result.exit_code:
+    if result.succeeded:
         turn.succeeded.add(call.tool)
     return result

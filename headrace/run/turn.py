@@ -24,6 +24,8 @@ def play(run: Run, turn: Turn) -> Flow[Ending]:
         case "clear":
             return Ending("completed", "cleared")
         case "compact":
+            if ending := budgets.exhausted(run, turn, steps=False):
+                return ending
             shrunk = yield from model.compact(run, turn, 1)
             return turn.ending or Ending("completed", "compacted" if shrunk else "not_compacted")
         case "retry":
@@ -63,7 +65,7 @@ def _loop(run: Run, turn: Turn) -> Flow[Ending]:
         prepared = (yield from call_back(run, turn, "prepare_step")) or Decided("")
         _edit(run, prepared)
         changes = prepared.generation
-        if failure:
+        if failure or turn.concluding:
             changes = structs.replace(changes or Generation(), tool_choice="none")
 
         reply = yield from model.ask(run, turn, changes, prepared.model)

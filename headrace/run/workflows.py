@@ -1,16 +1,19 @@
 """Agents made of other agents: a pipeline, a fan-out, or a choice of one."""
 
+from dataclasses import replace
 from typing import Any
 
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Generation
 from headrace.messages.history import Replied, Step
+from headrace.messages.revision import Route
 from headrace.messages.wire import Result
-from headrace.run import budgets, model
+from headrace.run import budgets, model, people
+from headrace.run.arguments import ValidCall
 from headrace.run.calls import together
 from headrace.run.children import as_text, run_child
 from headrace.run.state import Ending, Flow, Run, Turn
-from headrace.run.workers import call_back
+from headrace.run.workers import call_back, needs_approval
 
 
 def play(run: Run, turn: Turn, text: str) -> Flow[Ending]:
@@ -41,6 +44,8 @@ def _pipeline(run: Run, turn: Turn, stages: tuple[str, ...], text: str) -> Flow[
 
 def _parallel(run: Run, turn: Turn, names: tuple[str, ...], text: str) -> Flow[Ending]:
     """All get the task. The first that fails ends the turn, which cancels the rest."""
+    if turn.output_schema:
+        return Ending("failed", "invalid_output", f"{turn.plan.agent} is a fan-out, whose answer can fit no schema.")
     results = yield from together(turn, [_stage(run, turn, name, text, len(names), _given(turn)) for name in names])
     output = {
         name: result.response if result.output is None else result.output
@@ -68,11 +73,21 @@ def _choice(run: Run, turn: Turn, text: str) -> Flow[tuple[str, ...]]:
 
 
 def _stage(run: Run, turn: Turn, name: str, text: str, ways: int, given: dict[str, Any]) -> Flow[Result | None]:
+    if ending := budgets.exhausted(run, turn, steps=False):
+        turn.end(ending)
+    call = ValidCall(run.next_id(), name, Route("agent"), {"task": text})
+    while not turn.ending and (yield from needs_approval(run, turn, call)):
+        plan = turn.plan
+        answer = yield from people.decision(run, turn, people.raise_gate(run, turn, call))
+        if turn.plan is not plan:  # It was moved, and the new code needs an approval of its own.
+            call = replace(call, id=run.next_id())
+        elif answer and answer.approved:
+            break
+        else:
+            turn.end(Ending("failed", "denied", f"{name} needs approval. {people.refused(answer)}"))
     if name not in turn.plan.children:
         turn.end(Ending("failed", "child_failed", f"The revision that the run was moved to has no agent {name}."))
-    elif ending := budgets.exhausted(run, turn, steps=False):
-        turn.end(ending)
-    result = yield from run_child(run, turn, run.next_id(), name, text, ways=ways, **given)
+    result = yield from run_child(run, turn, call.id, name, text, ways=ways, **given)
     if result and result.state != "completed":
         error = f"{name} {result.state} in run {result.run_id} ({result.reason}). {result.error or ''}"
         turn.end(Ending("failed", "child_failed", error.strip()))

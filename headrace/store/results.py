@@ -5,26 +5,34 @@ import msgspec
 from headrace import subjects
 from headrace.messages.base import encode
 from headrace.messages.entries import Reported
-from headrace.messages.wire import Result
+from headrace.messages.wire import Request, Result
 from headrace.store.deployment import Deployment
 
-_MAX_ERROR_CHARS = 8000
-_ESCAPED_BYTES = 6
-"""The most that one character takes in JSON."""
+_MAX_BYTES = 768 << 10
+_CUT_CHARS = 50_000
+_CUT_REQUESTS = 16
+_CUT_PROMPT_CHARS = 1000
 
 
 async def publish_result(deployment: Deployment, result: Result) -> None:
-    """At least once. A response that does not fit one message is cut, and kept whole in the object store."""
+    """At least once. One that does not fit a message is cut, and kept whole in the object store."""
     data = encode(result)
-    room = deployment.bus.connection.max_payload * 3 // 4
-    if len(data) > room:
-        result = msgspec.structs.replace(
+    if len(data) > _MAX_BYTES:
+        requests = [
+            Request(
+                each.request_id, each.kind, each.prompt[:_CUT_PROMPT_CHARS], tool=each.tool, expires_at=each.expires_at
+            )
+            for each in result.requests[:_CUT_REQUESTS]
+        ]
+        cut = msgspec.structs.replace(
             result,
-            response=result.response[: room // 2 // _ESCAPED_BYTES],
-            response_blob=await deployment.blobs.put(subjects.BODIES, result.response.encode()),
-            error=result.error and result.error[:_MAX_ERROR_CHARS],
+            response=result.response[:_CUT_CHARS],
+            output=None,
+            error=result.error and result.error[: _CUT_CHARS // 5],
+            requests=tuple(requests),
+            blob=await deployment.blobs.put(subjects.BODIES, data),
         )
-        data = encode(result)
+        data = encode(cut)
     await deployment.bus.publish(deployment.names.results, data, result.result_id)
 
 

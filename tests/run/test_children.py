@@ -1,5 +1,7 @@
+import pytest
+
 from headrace import ids, subjects
-from headrace.messages.entries import CancelRequested, ChildReported, Submitted
+from headrace.messages.entries import CancelRequested, ChildReported, Moved, Submitted, Woke
 from headrace.messages.wire import Request, Result, Usage
 from tests.support.journal import RUN, Journal, calls, ending, plan, result
 
@@ -83,3 +85,58 @@ def test_a_route_is_chosen_by_the_model_or_by_a_callback():
     journal = parent(route=["a", "b"], callbacks=("choose",))
     journal.submit()
     assert ending(journal.decide(text="c")) == ("failed", "no_route")
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_a_gate_holds_for_the_stage_of_a_workflow(approved):
+    journal = parent(route=["a", "b"], approval={"require": ["b"]})
+    journal.submit(text="the task")
+    (request,) = result(journal.reply(("b", TASK))).requests
+    assert (request.tool, request.arguments) == ("b", {"task": "the task"})
+    (written,) = journal.answer(request, approved=approved)
+    assert written.fact.plan.agent == "b" if approved else written.result.reason == "denied"
+
+
+def test_only_the_top_of_a_family_keeps_a_requests_time():
+    top = parent(approval={"require": ["bash"], "expire_secs": 60})
+    top.submit()
+    (started,) = top.reply(("a", TASK))
+    child = Journal(started.run)
+    child.fact(started.fact, subjects.INBOX_LANE)
+    told, _ = child.reply("bash", "bash")
+    *timers, waiting = top.fact(told.fact, subjects.CHILDREN_LANE)
+    first, second = waiting.result.requests
+    assert [timer.timer for timer in timers] == [first.request_id, second.request_id]
+
+    (answer,) = top.answer(first, approved=True)
+    (expiry,) = top.fact(Woke(second.request_id), subjects.CLOCK_LANE)
+    child.now += 3600
+    assert child.fact(expiry.fact)
+    assert calls(child.fact(answer.fact)) == ["1.1"]
+
+
+def test_a_child_is_never_looser_than_its_parent_or_its_own_settings():
+    strict = plan("a", approval={"approvers": ["lead"]}, limits={"daily_cost_usd": 1})
+    journal = Journal(children=[strict], approval={"self_approval": True}, limits={"daily_cost_usd": 5})
+    journal.submit()
+    given = journal.reply(("a", TASK))[0].fact.plan
+    assert (given.behaviour.approval.allows_self, given.daily_caps) == (False, {"agent": 5, "a": 1})
+
+
+def test_no_child_starts_on_a_budget_that_is_spent():
+    journal = parent(limits={"max_tokens": 10})
+    journal.submit()
+    (reported,) = journal.reply(("a", TASK), ("b", TASK), usage=Usage(10, 0))
+    assert reported.result.reason == "token_budget"
+
+
+def test_a_move_cancels_a_child_that_the_new_revision_lacks():
+    journal = parent()
+    journal.submit()
+    journal.reply(("a", TASK))
+    (told,) = journal.fact(Moved("t1", plan(code="new")))
+    assert isinstance(told.fact, CancelRequested)
+
+
+def test_a_fan_out_is_not_passed_off_as_fitting_a_schema():
+    assert ending(parent(parallel=["a"]).submit(output_schema={"type": "string"})) == ("failed", "invalid_output")

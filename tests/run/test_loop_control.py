@@ -166,3 +166,21 @@ def test_the_time_budget_stops_a_call_and_leaves_out_time_spent_waiting():
     (second,) = (body for body in journal.answer(request, text="!") if isinstance(body, Wake))
     assert second.at == journal.now + 50
     assert ending(journal.fact(Woke(second.timer), subjects.CLOCK_LANE)) == ("failed", "time_budget")
+
+
+def test_a_run_goes_on_once_its_unknown_price_is_set():
+    journal = Journal(limits={"run": {"max_cost_usd": 1}})
+    journal.submit()
+    assert ending(step(journal, usage=Usage(1, 1, 0, None))) == ("failed", "cost_unknown")
+    journal.submit("t2")
+    assert calls(step(journal, usage=Usage(1, 1, 0, 0.5))) == ["3"]
+
+
+def test_a_stop_gives_the_result_that_succeeded_or_asks_for_the_answer_that_fits():
+    journal = Journal(stop_when={"tool_result": "py"})
+    journal.submit("t1")
+    journal.reply("py", ("py", "[]"))
+    assert result(journal.tell(Returned("1.1", "good"))).response == "good"
+    journal.submit("t2", output_schema={"type": "integer"})
+    assert step(journal)[0].generation.tool_choice == "none"
+    assert result(journal.reply(text="7", output=7)).output == 7

@@ -163,3 +163,31 @@ def test_code_calls_other_tools_but_not_those_that_need_approval():
     for tool in ("read", "ask_human", "run_python"):
         assert "cannot be called from code" in request(tool, tool)[0].result.text
     assert calls(journal.tell(Returned("1.1", "printed"))) == ["2"]
+
+
+def test_a_retry_does_not_lift_the_bar_on_those_who_asked():
+    journal = Journal(approval=GATED | {"self_approval": False}, on_busy="steer")
+    journal.submit("t1", principal="first")
+    journal.submit("t2", principal="second")
+    journal.reply()
+    journal.cancel()
+    journal.submit("t3", "", command="retry", principal="third")
+    assert result(journal.reply("bash")).requests[0].barred == ("first", "second", "third")
+    assert journal.run.turn.earlier_steps == 1
+
+
+@pytest.mark.parametrize("how", ["message", "answer", "retry"])
+def test_a_second_person_takes_the_first_ones_memories_out_of_the_prompt_at_once(how):
+    journal = Journal(callbacks=("recall",))
+    journal.submit(principal="first")
+    journal.decide(text="Private.")
+    (request,) = result(journal.reply(("ask_human", {"question": "?"}))).requests
+    assert journal.run.turn.notes == {"recall": "Private."}
+    if how == "answer":
+        journal.answer(request, text="!", principal="second")
+    else:
+        journal.submit(
+            "t2", "" if how == "retry" else "text", principal="second", command="retry" * (how == "retry") or None
+        )
+    assert journal.run.shared_at
+    assert journal.run.turn.notes == {}

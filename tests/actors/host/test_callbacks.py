@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import random
 import sys
@@ -6,8 +7,11 @@ from dataclasses import dataclass
 import pytest
 from msgspec.structs import replace
 
+import headrace
 from headrace import Agent, Call, NextStep, Note, Step, ToolResult
 from headrace.actors.host.edits import edits_between
+from headrace.agent.folder import load_agent
+from headrace.errors import SetupError
 from headrace.messages.entries import Decided
 from headrace.testing import call
 from tests.support.hosting import NO_SANDBOX
@@ -188,3 +192,31 @@ def test_edits_turn_any_history_into_any_other():
         for edit in sorted(edits_between(old, new), key=lambda edit: edit.start, reverse=True):
             edited[edit.start : edit.end] = edit.items
         assert edited == new
+
+
+def test_a_callback_cannot_change_what_the_run_holds(headrace_stack):
+    def spoil(scope, answer):
+        scope.history[-1].reply.output.clear()
+
+    agent = headrace.Agent(output={"type": "object"}, on_complete=spoil)
+    assert headrace_stack(['{"total": 3}'], agent, kinds=NO_SANDBOX).client.run("Go.", 30).output == {"total": 3}
+
+
+def test_a_types_own_check_and_a_list_default_count_like_any_other(headrace_stack):
+    @dataclasses.dataclass
+    class Amount:
+        cents: int
+
+        def __post_init__(self):
+            assert self.cents > 0, "must be positive"
+
+    def pay(amount: Amount, accounts: list[str] = ["main"]) -> str:  # noqa: B006
+        return "paid"
+
+    stack = headrace_stack([call("pay", amount={"cents": 0}), "Done."], headrace.Agent(tools=[pay]), kinds=NO_SANDBOX)
+    assert stack.client.run("Go.", 30).state == "completed"
+    assert "must be positive" in stack.model.requests[-1].texts("tool")[0]
+    with pytest.raises(SetupError, match="matches the default of `accounts`"):
+        load_agent(
+            headrace.Agent(tools=[pay], approval={"require": [{"tool": "pay", "arguments": {"accounts": "main"}}]})
+        )
