@@ -30,6 +30,8 @@ class Guards:
     """These must not come to exist. No mount can say that, so they are swept."""
     patterns: dict[str, list[str]] = field(default_factory=dict)
     """For each control, the entries that matched it from the start. Any other is swept."""
+    links: dict[str, str] = field(default_factory=dict)
+    """A stand-in for the `.git` of each other worktree. Git prunes a worktree that it cannot see."""
     inodes: dict[str, int | None] = field(default_factory=dict)
 
     @property
@@ -79,10 +81,13 @@ def survey(workspace: str, controls: tuple[str, ...] = ()) -> Guards:
         if path.name != ".git":
             if within(real := os.path.realpath(path), roots):
                 guards.masked[real] = b""
+                if path.is_symlink():  # Without the link, the next survey would take its target for any file.
+                    keep(path, guards.pinned)
             continue
         keep(path, guards.pinned if path.is_dir() else guards.frozen)
         for control in _git_controls(path):
             keep(control, guards.frozen)
+        guards.links |= _worktrees(path)
     for pattern in controls:
         entries, folder = matching(pattern), os.path.realpath(os.path.dirname(pattern))
         for entry in behind_links(entries):
@@ -143,6 +148,15 @@ def _git_folders_below(common: Path) -> Iterator[Path]:
             if "config" in files or "commondir" in files:
                 below.clear()
                 yield from _git_folders_below(Path(folder))
+
+
+def _worktrees(dot_git: Path) -> Iterator[tuple[str, str]]:
+    """The `.git` of each of a repository's worktrees, and the folder that it points to."""
+    own = _git_folder(dot_git)
+    for folder in _git_folders_below(_pointed_to(own / "commondir") or own):
+        pointer = _pointed_to(folder / "gitdir")
+        if pointer and pointer.name == ".git" and _pointed_to(pointer) == folder:
+            yield str(pointer), str(folder)
 
 
 def _outside_git_folder(workspace: Path) -> list[str]:

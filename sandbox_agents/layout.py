@@ -40,9 +40,10 @@ def refusal(spec: Spec, host: Host) -> str | None:
         )
     if spec.confined and spec.guarded and host.no_namespaces and survey(spec.workspace, spec.controls).needs_mounts:
         return (
-            f"Git's and Headrace's settings and .env files in {spec.workspace} cannot be guarded, because this "
-            f"host refuses namespaces ({host.no_namespaces}). Allow user namespaces, work without --workspace, or "
-            "leave those files open to commands with guard_workspace = false under [sandbox] in headrace.toml."
+            f"The Git hooks, Git configuration, .env files or agent's own files in {spec.workspace} cannot be "
+            f"guarded, because this host refuses namespaces ({host.no_namespaces}). Allow user namespaces, work "
+            "without --workspace, or leave those files open to commands with guard_workspace = false under "
+            "[sandbox] in headrace.toml."
         )
     return None
 
@@ -70,7 +71,7 @@ def lay_out(spec: Spec, host: Host, toolchains: Toolchains) -> Layout:
         host.landlock_abi,
         [*readable, *spec.lent],
         writable,
-        toolchains.links,
+        {**guards.links, **toolchains.links},
         guards if namespaces and spec.guarded else Guards(),
         {**_ENVIRONMENT, **toolchains.environment, **own},
         toolchains.shell,

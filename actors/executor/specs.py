@@ -1,5 +1,6 @@
 """From a policy to what the sandbox process is told about a run."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -64,6 +65,9 @@ class Specs:
 def _all_controls(own: Iterable[str], workspace: Path) -> tuple[str, ...]:
     """A trusted folder needs no naming, so one agent must not change it for another."""
     paths = {*own, *project.shared_controls()}
+    # Headrace's next start runs from these, and is not confined.
+    prefixes = (Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix))
+    paths.update(str(prefix) for prefix in prefixes if workspace in prefix.parents)
     for folder in trust.trusted():
         if folder.is_relative_to(workspace) and folder.is_dir():
             paths.update(project.controls(folder, () if project.has_own_agent(folder) else None))

@@ -75,6 +75,14 @@ class Plan(Data, frozen=True):
     skills: tuple[str, ...] = ()
     children: "dict[str, Plan]" = {}
     mcp: dict[str, McpServer] = {}
+    caps_above: dict[str, float] = {}
+    """In a child run: the daily cost caps of the agents above it, from the top."""
+
+    @property
+    def daily_caps(self) -> dict[str, float]:
+        """Each agent whose daily cap this one's model calls count against."""
+        own = self.behaviour.limits.daily_cost_usd
+        return self.caps_above | {self.agent: own} if own else self.caps_above
 
 
 class Revision(Data, frozen=True):

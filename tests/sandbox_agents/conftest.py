@@ -41,13 +41,15 @@ class Box:
         self.host = portal.call(self.link.host)
         self.namespaces = not self.host.no_namespaces
 
-    def begin(self, action, *, run="run", timeout_secs=60, in_place=None, show=lambda text: None, **policy):
+    def begin(self, action, *, run="run", timeout_secs=60, in_place=None, agent=None, show=lambda text: None, **policy):
         self.folders.make_workspace(run, None)
         self.folders.make_private(run, as_user=bool(in_place))
         if self.uid != os.getuid():
             subprocess.run(["chown", "-hR", f"--from={os.getuid()}", f"{self.uid}:{self.uid}", self.root])
         policy = SandboxPolicy(**policy)
-        spec = Specs(policy, self.folders, in_place).spec(run, policy, in_place=bool(in_place))
+        spec = Specs(policy, self.folders, in_place, agent.controls if agent else ()).spec(
+            run, policy, in_place=bool(in_place)
+        )
         action = Command(action) if isinstance(action, str) else action
         return self.portal.start_task_soon(self.link.perform, run, spec, action, timeout_secs, show)
 
