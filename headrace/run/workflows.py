@@ -75,10 +75,10 @@ def _choice(run: Run, turn: Turn, text: str) -> Flow[tuple[str, ...]]:
 def _stage(run: Run, turn: Turn, name: str, text: str, ways: int, given: dict[str, Any]) -> Flow[Result | None]:
     if ending := budgets.exhausted(run, turn, steps=False):
         turn.end(ending)
-    call = ValidCall(run.next_id(), name, Route("agent"), {"task": text})
-    while not turn.ending and (yield from needs_approval(run, turn, call)):
+    call = ValidCall(run.next_id(), name, Route("agent", risk="read_only"), {"task": text})  # Its own calls are rated.
+    while not turn.ending and (why := (yield from needs_approval(run, turn, call))):
         plan = turn.plan
-        answer = yield from people.decision(run, turn, people.raise_gate(run, turn, call))
+        answer = yield from people.decision(run, turn, people.raise_gate(run, turn, call, why))
         if turn.plan is not plan:  # It was moved, and the new code needs an approval of its own.
             call = replace(call, id=run.next_id())
         elif answer and answer.approved:
