@@ -12,6 +12,7 @@ import msgspec
 
 from headrace.sandbox_agents import processes
 from headrace.sandbox_agents.layout import Layout
+from headrace.sandbox_agents.sealing import sealed_environment
 from headrace.sandbox_agents.wire import CHUNK_BYTES, Done, Exit, Script
 
 _GRACE_SECS = 0.2
@@ -25,7 +26,7 @@ def run(script: Script, layout: Layout, line: socket.socket) -> Done:
         shell = subprocess.Popen(
             ["bash", "-c", script.command],
             executable=layout.shell,
-            env={**layout.environment, **script.variables},
+            env={**(sealed_environment(layout) if script.sealed else layout.environment), **script.variables},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -31,7 +31,9 @@ _MORE_BY_MARK = {
 _MANAGERS = {"PYENV_ROOT": ".pyenv", "RBENV_ROOT": ".rbenv", "ASDF_DATA_DIR": ".asdf", "RUSTUP_HOME": ".rustup"}
 _PROJECT_ENVIRONMENTS = (".venv", "venv")
 
-VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "JAVA_HOME", "GOROOT", "VIRTUAL_ENV", "PYENV_VERSION", *_MANAGERS)
+MANAGED = ("JAVA_HOME", "GOROOT", "VIRTUAL_ENV", "PYENV_VERSION", *_MANAGERS)
+"""These choose an installation."""
+VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", *MANAGED)
 """All that the sandbox process gets of the executor's environment."""
 
 
@@ -81,9 +83,8 @@ def find_toolchains(environment: Mapping[str, str]) -> Toolchains:
         if within(str(home), [os.path.realpath(folder)]):
             continue
         wanted += [str(folder), *_installation(folder, home)]
-        if not within(os.path.realpath(folder), ["/usr/bin", "/usr/sbin"]):
-            for link, target in _linked_programs(folder):
-                wanted += [link, *_installation(target.parent, home)]
+        for link, target in linked_programs(folder):
+            wanted += [link, *_installation(target.parent, home)]
     shell = shutil.which("bash", path=f"{os.defpath}:{passed['PATH']}") or "/bin/bash"
     return Toolchains((), {}, {}, shell)._with(wanted, passed)
 
@@ -102,7 +103,10 @@ def _installation(programs: Path, home: Path) -> Iterator[str]:
         yield from _base_python(prefix)
 
 
-def _linked_programs(folder: Path) -> list[tuple[str, Path]]:
+def linked_programs(folder: Path) -> list[tuple[str, Path]]:
+    """Each link and its target, except among the system's own programs."""
+    if within(os.path.realpath(folder), ["/usr/bin", "/usr/sbin"]):
+        return []
     with suppress(OSError), os.scandir(folder) as entries:
         links = [entry.path for entry in entries if entry.is_symlink() and entry.is_file()]
         return [(link, Path(link).resolve()) for link in links if os.access(link, os.X_OK)]

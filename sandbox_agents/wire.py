@@ -93,6 +93,8 @@ class Script(Message, frozen=True):
     timeout_secs: float
     max_bytes: int
     """Of each output."""
+    sealed: bool = False
+    """Its environment leads to nothing that the run can write."""
 
 
 class Exit(Message, frozen=True):

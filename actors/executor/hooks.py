@@ -45,7 +45,9 @@ async def _run(order: CallHook, spec: wire.Spec, perform: Perform) -> Outcome:
             why = f"What is over {MAX_VARIABLE_BYTES:,} bytes or holds a NUL character cannot be checked in {name}."
             return Hooked(order.call, "block", why)
 
-    script = wire.Script(hook.action.command, encode(event) + b"\n", variables, hook.timeout_secs, MAX_REPLY_BYTES + 1)
+    script = wire.Script(
+        hook.action.command, encode(event) + b"\n", variables, hook.timeout_secs, MAX_REPLY_BYTES + 1, hook.vetoes
+    )
     match await perform(script, hook.timeout_secs + _SPARE_SECS):
         case wire.Refused(cause):
             return Failed(order.call, "sandbox_failed", cause)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from headrace.actors.executor.folders import Folders
 from headrace.bus.embedded.home import home
-from headrace.config import project, trust
+from headrace.config import project, scripts, trust
 from headrace.errors import SetupError, UsageError
 from headrace.messages.sandbox import SandboxPolicy
 from headrace.sandbox_agents.wire import Limits, Spec
@@ -68,7 +68,9 @@ def _all_controls(own: Iterable[str], workspace: Path) -> tuple[str, ...]:
     # Headrace's next start runs from these, and is not confined.
     prefixes = (Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix))
     paths.update(str(prefix) for prefix in prefixes if workspace in prefix.parents)
+    paths.update(scripts.controls_in(project.global_config()))
     for folder in trust.trusted():
+        paths.update(scripts.controls_of(folder))
         if folder.is_relative_to(workspace) and folder.is_dir():
             paths.update(project.controls(folder, () if project.has_own_agent(folder) else None))
     return tuple(sorted(paths))

@@ -13,7 +13,7 @@ from headrace.agent.settings import WORKFLOWS
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Rule, StopWhen
 from headrace.messages.config import Config
-from headrace.messages.mcp import prefixes, undotted
+from headrace.messages.mcp import may_name, prefixes
 from headrace.messages.output import schema_problem
 
 _FOR_A_MODEL = ("temperature", "max_tokens", "provider_options", "tool_order")
@@ -95,8 +95,7 @@ def _gate(rule: Rule, agent: LoadedAgent, shared: bool) -> Iterator[str]:
     specs = [spec for each in agent.tree() for spec in each.revision.tools]
     matching = [spec for spec in specs if fnmatchcase(spec.name, rule.tool)]
     later = prefixes(name for each in agent.tree() for name in each.revision.config.mcp.servers)
-    head, *wild = re.split(r"[*?[]", undotted(rule.tool))
-    if not matching and any(head.startswith(start) or (wild and start.startswith(head)) for start in later):
+    if not matching and any(may_name(rule.tool, start) for start in later):
         return  # The run checks it when the server has listed its tools.
     if not matching:
         names = sorted({spec.name for spec in specs}.union(f"{start}*" for start in later))

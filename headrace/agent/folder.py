@@ -13,6 +13,7 @@ from headrace.agent import builtin, checks, files, settings
 from headrace.agent.code import code_hash
 from headrace.agent.code_execution import RUN_PYTHON
 from headrace.agent.definition import CALLBACKS, Agent
+from headrace.agent.hook_checks import idle_hooks
 from headrace.agent.hook_scripts import with_scripts
 from headrace.agent.loaded import LoadedAgent as LoadedAgent
 from headrace.agent.memory import REMEMBER
@@ -93,10 +94,9 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
             raise SetupError("`instructions` must be text. For a function, use `system_prompt`.")
         tools = _tools([*source.tools, *settings.listed(agent, "tools")])
         inline = _inline_children(agent)
+        given, scripts, unread = with_scripts(given, source.folder)
+        authored = settings.inherited(given, place.parent) if place.parent else given.config
 
-    authored = settings.inherited(given, place.parent) if place.parent else given.config
-    with _about(source):
-        authored, scripts = with_scripts(authored, source.folder)
     config = settings.with_backend(settings.with_model(authored, place.model), place.sandbox)
     config = settings.with_autonomy(config, place.autonomy)
     path = (*place.path, files.agent_name(source.folder, config))
@@ -116,6 +116,7 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
         beside = {child.name: only_reads(child) for child in from_sheets}
         specs = tuple(in_same_workspace(spec, beside[spec.name]) if spec.name in beside else spec for spec in specs)
         children += reviewers
+        scripts += [script for _, child in children for script in child.scripts]
         revision = Revision(
             FORMAT,
             _full_name(path),
@@ -137,13 +138,16 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
             seed=source.seed,
             skill_files=source.skills.archive,
             children=tuple(child for _, child in children),
-            diagnostics=(*source.diagnostics, *diagnostics),
+            diagnostics=(*source.diagnostics, *unread, *diagnostics),
             controls=(*source.controls, *scripts),
+            scripts=tuple(scripts),
         )
         found = {"tools": tools, "skills": source.skills.skills}
         named = (given.named - found.keys()).union(option for option, value in found.items() if value)
         checked = authored if isinstance(place.model, Endpoint) else config
         for problem in checks.problems(loaded, named, checked, _shared_rules(given)):
+            raise SetupError(problem)
+        for problem in idle_hooks(loaded, given):
             raise SetupError(problem)
     return path[-1], _with_code(loaded, source)
 

@@ -29,6 +29,8 @@ class LoadedAgent:
     """About what was left out of it."""
     controls: tuple[str, ...] = ()
     """The paths that say what it may do, which its commands must not change."""
+    scripts: tuple[str, ...] = ()
+    """Those among `controls` that are hooks' scripts, its children's too."""
 
     def tree(self) -> "Iterator[LoadedAgent]":
         """Children come before their parent."""

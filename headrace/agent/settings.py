@@ -11,12 +11,13 @@ from msgspec import structs
 from headrace.agent import files
 from headrace.agent.definition import Agent
 from headrace.config import merging
-from headrace.config.layers import Layers
-from headrace.config.sifting import Sifted
+from headrace.config.layers import Layer, Layers
+from headrace.config.sifting import HOOKS, Sifted
 from headrace.errors import SetupError, UsageError
 from headrace.messages.autonomy import PRESETS
 from headrace.messages.behaviour import StopWhen
 from headrace.messages.config import Config, Endpoint
+from headrace.messages.hooks import MAX_HOOKS, Hook
 from headrace.messages.sandbox import SandboxPolicy
 from headrace.messages.schemas import schema_of
 
@@ -32,6 +33,9 @@ class Settings:
     """The functions in `stop_when`, by the names that stand for them in `config`."""
     values: list[merging.Value]
     """What `config` was made from."""
+
+    def layer_of(self, hook: Hook) -> Layer:
+        return next(each.layer for each in self.values if each.key == (*HOOKS, hook.name))
 
 
 def combine(layers: Layers, agent: Agent) -> Settings:
@@ -88,6 +92,8 @@ def inherited(settings: Settings, parent: Config) -> Config:
     # Or handing work to a child would be a way round them.
     above = [hook for hook in parent.hooks if hook.enabled and not str(hook.event).startswith("Session")]
     config = structs.replace(settings.config, hooks=(*above, *(h for h in settings.config.hooks if h not in above)))
+    if len(config.hooks) > MAX_HOOKS:
+        raise SetupError(f"With those of its parents it has more than the limit of {MAX_HOOKS} `hooks`. Remove some.")
     return structs.replace(config, models=parent.models | config.models, **{n: getattr(parent, n) for n in names})
 
 

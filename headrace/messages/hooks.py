@@ -44,7 +44,7 @@ class Shell(Tagged, frozen=True, forbid_unknown_fields=True, tag="shell"):
     command: _Text | None = None
     """For bash, in the workspace. The event is on its standard input and in `HEADRACE_*` variables."""
     script: Annotated[str, Meta(pattern=r"(?i)\A[^\x00]+\.(sh|py)\Z")] | None = None
-    """In place of `command`: a `.sh` or `.py` file, from the agent's folder. It is read when the agent is loaded."""
+    """In place of `command`: a `.sh` or `.py` file, from the declaring file's folder. It is read at loading."""
 
     def __post_init__(self) -> None:
         if (self.command is None) == (self.script is None):

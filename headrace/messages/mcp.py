@@ -118,6 +118,12 @@ def undotted(glob: str) -> str:
     return "__".join(glob.split(".", 2)) if glob.startswith("mcp.") else glob
 
 
+def may_name(glob: str, start: str) -> bool:
+    """Whether the glob could fit a tool of the server with this prefix."""
+    head, *wild = re.split(r"[*?[]", undotted(glob))
+    return head.startswith(start) or bool(wild and start.startswith(head))
+
+
 def prefixes(servers: Iterable[str]) -> tuple[str, ...]:
     """How the names of their tools start. The rest is known only when they have answered."""
     return tuple(map(prefix, servers))

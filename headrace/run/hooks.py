@@ -70,7 +70,7 @@ class Watch:
         return self._noted(result)
 
     def _hooks(self) -> list[Hook]:
-        return matchers.for_tool(self.turn.behaviour.hooks, self.call.tool)
+        return matchers.for_tool(self.turn.behaviour.hooks, self.call.tool, self.turn.mcp.calls.get(self.call.tool))
 
     def _fire(self, hooks: list[Hook], result: ToolResult | None) -> Flow[None]:
         firing = [(hook, self._event(hook, result)) for hook in hooks if matchers.covers(hook.matcher.path, self._file)]

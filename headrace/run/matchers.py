@@ -7,6 +7,7 @@ from posixpath import join
 
 from headrace.messages.entries import Located
 from headrace.messages.hooks import Hook
+from headrace.messages.mcp import McpCall, prefix, undotted
 
 WRITING_TOOLS = ("write_file", "edit_file")
 FILE_TOOLS = (*WRITING_TOOLS, "read_file", "list_files")
@@ -14,7 +15,7 @@ FILE_TOOLS = (*WRITING_TOOLS, "read_file", "list_files")
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
-def for_tool(hooks: Iterable[Hook], tool: str) -> list[Hook]:
+def for_tool(hooks: Iterable[Hook], tool: str, mcp: McpCall | None = None) -> list[Hook]:
     """Those that may fire for a call, before its path is known. The events for all tools come first."""
     own = "Bash" if tool == "bash" else "FileWrite" if tool in WRITING_TOOLS else None
     return [
@@ -22,7 +23,7 @@ def for_tool(hooks: Iterable[Hook], tool: str) -> list[Hook]:
         for kind in ("ToolUse", own)
         for hook in hooks
         if kind and hook.enabled and hook.event in (f"Pre{kind}", f"Post{kind}")
-        if (hook.matcher.path is None or tool in FILE_TOOLS) and _names(hook.matcher.tool or "*", tool)
+        if (hook.matcher.path is None or tool in FILE_TOOLS) and _names(hook.matcher.tool or "*", tool, mcp)
     ]
 
 
@@ -37,9 +38,21 @@ def covers(glob: str | None, file: Located | None) -> bool:
     )
 
 
-def _names(glob: str, tool: str) -> bool:
-    dotted = tool.replace("__", ".", 2) if tool.startswith("mcp__") else tool
-    return any(fnmatchcase(name.lower(), each) for each in _alternatives(glob.lower()) for name in (tool, dotted))
+def spellings(glob: str) -> list[str]:
+    """The globs without braces that one for tools stands for, in lower case."""
+    return list(_alternatives(glob.lower()))
+
+
+def only_for(hook: Hook, server: str) -> bool:
+    """Whether its matcher can name nothing but tools of this MCP server."""
+    return all(undotted(each).startswith(prefix(server).lower()) for each in spellings(hook.matcher.tool or "*"))
+
+
+def _names(glob: str, tool: str, mcp: McpCall | None) -> bool:
+    """A server's own name for a tool counts too, since the one that is offered may have been changed."""
+    names = [tool, tool.replace("__", ".", 2)] if tool.startswith("mcp__") else [tool]
+    names += [f"{prefix(mcp.server)}{mcp.tool}", f"mcp.{mcp.server}.{mcp.tool}"] if mcp else []
+    return any(fnmatchcase(name.lower(), each) for each in spellings(glob) for name in names)
 
 
 def _alternatives(glob: str) -> Iterator[str]:

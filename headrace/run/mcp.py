@@ -13,6 +13,7 @@ from headrace.messages.behaviour import Behaviour, Rule
 from headrace.messages.entries import CallTool, Returned
 from headrace.messages.mcp import McpCall, McpServer, McpTool, prefix, undotted
 from headrace.messages.revision import Plan, Route, ToolSpec
+from headrace.run import matchers
 from headrace.run.calls import perform, together
 from headrace.run.state import Flow, Run, Turn
 
@@ -67,6 +68,15 @@ def route(server: McpServer) -> Route:
 
 def idle_rule(behaviour: Behaviour, server: str, tools: Collection[McpTool]) -> str | None:
     """A misspelt rule would let through the very calls that it was written for."""
+    if idle := _idle(behaviour, server, tools):
+        return (
+            f"The tools of the MCP server {server} are withheld: {idle} that fits none of them. "
+            f"Correct it. They are: {', '.join(tool_name(server, tool.name) for tool in tools)}."
+        )
+    return None
+
+
+def _idle(behaviour: Behaviour, server: str, tools: Collection[McpTool]) -> str | None:
     for each in behaviour.approval.require:
         rule = Rule(each) if isinstance(each, str) else each
         glob = undotted(rule.tool)
@@ -75,10 +85,17 @@ def idle_rule(behaviour: Behaviour, server: str, tools: Collection[McpTool]) -> 
             and all(name in (tool.parameters.get("properties") or ()) for name in rule.arguments)
             for tool in tools
         ):
-            return (
-                f"The tools of the MCP server {server} are withheld: `approval.require` has a rule for {rule.tool!r} "
-                f"that fits none of them. Correct it. They are: {', '.join(tool_name(server, t.name) for t in tools)}."
+            return f"`approval.require` has a rule for {rule.tool!r}"
+    for hook in behaviour.hooks:
+        if (
+            hook.enabled
+            and hook.vetoes
+            and matchers.only_for(hook, server)
+            and not any(
+                matchers.for_tool([hook], tool_name(server, tool.name), McpCall(server, tool.name)) for tool in tools
             )
+        ):
+            return f"the hook {hook.name} has a matcher for {hook.matcher.tool!r}"
     return None
 
 

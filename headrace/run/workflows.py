@@ -1,17 +1,17 @@
 """Agents made of other agents: a pipeline, a fan-out, or a choice of one."""
 
-from dataclasses import replace
 from typing import Any
 
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Generation
-from headrace.messages.history import Replied, Step
+from headrace.messages.history import Replied, Step, ToolResult
 from headrace.messages.revision import Route
 from headrace.messages.wire import Result
 from headrace.run import budgets, model, people
 from headrace.run.arguments import ValidCall
 from headrace.run.calls import together
 from headrace.run.children import as_text, run_child
+from headrace.run.hooks import Watch
 from headrace.run.state import Ending, Flow, Run, Turn
 from headrace.run.workers import call_back, needs_approval
 
@@ -75,23 +75,47 @@ def _choice(run: Run, turn: Turn, text: str) -> Flow[tuple[str, ...]]:
 def _stage(run: Run, turn: Turn, name: str, text: str, ways: int, given: dict[str, Any]) -> Flow[Result | None]:
     if ending := budgets.exhausted(run, turn, steps=False):
         turn.end(ending)
-    call = ValidCall(run.next_id(), name, Route("agent", risk="read_only"), {"task": text})  # Its own calls are rated.
-    while not turn.ending and (why := (yield from needs_approval(run, turn, call))):
-        plan = turn.plan
-        answer = yield from people.decision(run, turn, people.raise_gate(run, turn, call, why))
-        if turn.plan is not plan:  # It was moved, and the new code needs an approval of its own.
-            call = replace(call, id=run.next_id())
-        elif answer and answer.approved:
-            break
-        else:
-            turn.end(Ending("failed", "denied", f"{name} needs approval. {people.refused(answer)}"))
+    watch = yield from _admit(run, turn, name, text)
     if name not in turn.plan.children:
         turn.end(Ending("failed", "child_failed", f"The revision that the run was moved to has no agent {name}."))
-    result = yield from run_child(run, turn, call.id, name, text, ways=ways, **given)
+    result = yield from run_child(
+        run, turn, watch.call.id, name, watch.call.arguments.get("task", ""), ways=ways, **given
+    )
+    if result and turn.behaviour.hooks:  # No model reads their notes.
+        done = result.state == "completed"
+        yield from watch.after(ToolResult(as_text(result)) if done else ToolResult(result.error or "", "failed"))
     if result and result.state != "completed":
         error = f"{name} {result.state} in run {result.run_id} ({result.reason}). {result.error or ''}"
         turn.end(Ending("failed", "child_failed", error.strip()))
     return None if turn.ending else result
+
+
+def _admit(run: Run, turn: Turn, name: str, text: str) -> Flow[Watch]:
+    """Hooks and approval, as for a model's call of a child. A refusal ends the turn."""
+    while True:
+        plan = turn.plan
+        call = ValidCall(run.next_id(), name, Route("agent", risk="read_only"), {"task": text})  # Its calls are rated.
+        watch = Watch(run, turn, call)
+        refusal = None if turn.ending else (yield from _refusal(run, turn, watch))
+        if not (refusal or turn.ending) and turn.plan is plan:
+            yield from watch.before()
+        if turn.ending or turn.plan is plan:  # Otherwise it was moved, and the new code decides afresh.
+            if refusal and not turn.ending:
+                turn.end(Ending("failed", "denied", refusal))
+            return watch
+
+
+def _refusal(run: Run, turn: Turn, watch: Watch) -> Flow[str | None]:
+    plan, name = turn.plan, watch.call.tool
+    if veto := (yield from watch.screen()):
+        return f"{name}: {veto.text}"
+    call = watch.call
+    if call.arguments.keys() != {"task"} or not isinstance(call.arguments["task"], str):
+        return f"A hook changed the arguments of {name}, which takes only a `task` that is text."
+    if turn.ending or turn.plan is not plan or not (why := (yield from needs_approval(run, turn, call))):
+        return None
+    answer = yield from people.decision(run, turn, people.raise_gate(run, turn, call, why))
+    return None if answer and answer.approved else f"{name} needs approval. {people.refused(answer)}"
 
 
 def _given(turn: Turn) -> dict[str, Any]:

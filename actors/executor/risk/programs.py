@@ -97,7 +97,7 @@ def ratings(words: Words, place: Place) -> Iterator[Rating]:
 
 def _by_options(name: str, arguments: Words, place: Place) -> Iterator[Rating]:
     texts = [word.text for word in arguments]
-    operands = tuple(word for word in arguments if not word.text.startswith("-"))
+    options, operands = _split(arguments)
     unsafe = Rating("destructive", f"with these arguments, {name} can destroy data or run other programs")
     if name in _READS_UNLESS:
         yield unsafe if _has(texts, _READS_UNLESS[name]) else HARMLESS
@@ -106,7 +106,6 @@ def _by_options(name: str, arguments: Words, place: Place) -> Iterator[Rating]:
     elif name == "git":
         yield _git(texts) or unsafe
     elif name == "sed":
-        options = set(texts) - {word.text for word in operands}
         if not (options <= {"-n", "-E", "-r", "-i"} and operands and _SED_SCRIPT.fullmatch(operands[0].text)):
             yield unsafe
         yield from map(place.writing, operands[1:] if "-i" in options else ())
@@ -115,6 +114,13 @@ def _by_options(name: str, arguments: Words, place: Place) -> Iterator[Rating]:
         yield from map(place.writing, _paths(arguments))
     else:
         yield unsafe
+
+
+def _split(arguments: Words) -> tuple[set[str], Words]:
+    """The options and the operands. `-` is an operand, and so is all that follows `--`."""
+    end = next((at for at, word in enumerate(arguments) if word.text == "--"), len(arguments))
+    options = {word.text for word in arguments[:end] if word.text.startswith("-") and word.text != "-"}
+    return options, (*(word for word in arguments[:end] if word.text not in options), *arguments[end + 1 :])
 
 
 def _git(texts: list[str]) -> Rating | None:
@@ -136,10 +142,11 @@ def _cd(arguments: Words, place: Place) -> Iterator[Rating]:
 
 def _paths(arguments: Words) -> Iterator[Word]:
     """Every argument that could be a path, and what could be one inside an option."""
-    for word in arguments:
-        if not (word.known and word.text.startswith("-")):
+    yield from _split(arguments)[1]
+    for word in arguments:  # Also after `--`, which may itself be an option's value.
+        if not word.known:
             yield word
-        elif value := re.sub(r"\A(--[\w-]*=?|-\w*)", "", word.text):
+        elif word.text.startswith("-") and (value := re.sub(r"\A(--[\w-]*=?|-\w*)", "", word.text)):
             yield Word(value, glob=word.glob)
 
 
