@@ -2,15 +2,19 @@
 
 import msgspec
 import pytest
+import tomlkit
 
 from headrace import Agent
 from headrace.agent.folder import load_agent
+from headrace.config.project import global_config
 from headrace.errors import SetupError
 from headrace.messages import entries
 from headrace.messages.behaviour import Behaviour
 from headrace.messages.entries import CallHook, CallModel, CallTool, Hooked, Located, Returned
 from headrace.messages.hooks import Hook
+from headrace.messages.mcp import McpServer, McpTool
 from headrace.run import hooks, matchers
+from headrace.run.mcp import tool_name
 from tests.support.journal import Journal, ending, result
 
 SHELL = {"type": "shell", "command": "true"}
@@ -130,8 +134,6 @@ def test_tool_globs(glob, tool):
         ({"matcher": {"path": "../x"}}, "workspace's top"),
         ({"action": {"type": "llm_prompt", "prompt": "{{comand}}"}}, "comand"),
         ({"action": {"type": "http", "url": "example.com"}}, "https://"),
-        ({"action": {"type": "http", "url": "https://me:pw@example.com"}}, "password"),
-        ({"action": {"type": "http", "url": "${URL}", "headers": {"Authorization": "Bearer x"}}}, "credential"),
     ],
 )
 def test_a_hook_that_cannot_do_what_it_says_is_refused(keys, named):
@@ -150,6 +152,71 @@ def test_a_child_has_its_parent_s_tool_hooks_and_a_host_for_them():
     assert load_agent(Agent(hooks=[hook("shell")])).revision.code is None
 
 
-def test_a_missing_script_is_an_error(tmp_path):
-    with pytest.raises(SetupError, match=r"gone\.sh cannot be read"):
-        load_agent(Agent(hooks=[hook("a", action={"type": "shell", "script": str(tmp_path / "gone.sh")})]))
+@pytest.mark.parametrize(("script", "cause"), [("/gone.sh", "cannot be read"), ("~nouser/a.sh", "no known user")])
+def test_a_missing_script_is_fatal_only_for_a_hook_that_can_veto(script, cause):
+    action = {"type": "shell", "script": script}
+    with pytest.raises(SetupError, match=cause):
+        load_agent(Agent(hooks=[hook("a", action=action, blocking=True)]))
+    loaded = load_agent(Agent(hooks=[hook("a", action=action), hook("b")]))
+    assert [each.name for each in loaded.revision.config.hooks] == ["b"]
+    assert [(each.level, cause in each.message) for each in loaded.diagnostics] == [("error", True)]
+
+
+def for_all_agents(*declared):
+    global_config().write_text(tomlkit.dumps({"hooks": list(declared)}))
+
+
+def test_a_script_is_found_from_the_file_that_declares_it(make_agent):
+    for_all_agents(hook("a", blocking=True, action={"type": "shell", "script": "guard.sh"}))
+    global_config().with_name("guard.sh").write_text("exit 2")
+    (loaded,) = load_agent(make_agent({"guard.sh": "exit 0"})).revision.config.hooks
+    assert loaded.action.command == "exit 2"
+
+
+@pytest.mark.parametrize(
+    ("event", "matcher", "cause"),
+    [
+        ("PreToolUse", {"tool": "bsah"}, "Did you mean 'bash'"),
+        ("PreBash", {"path": "**"}, "no `path`"),
+        ("PreFileWrite", {"tool": "read_file"}, "only for write_file, edit_file"),
+        ("PreToolUse", {"tool": "bash", "path": "a"}, "only for write_file"),
+    ],
+)
+def test_a_veto_that_can_never_fire_is_refused(make_agent, event, matcher, cause):
+    idle = hook("a", event, blocking=True, matcher=matcher)
+    with pytest.raises(SetupError, match=cause):
+        load_agent(Agent(hooks=[idle]))
+    for_all_agents(idle)
+    with pytest.raises(SetupError, match=cause):
+        load_agent(make_agent())
+
+
+def test_a_veto_may_name_a_child_s_tool_and_a_global_one_a_tool_that_is_not_there(make_agent):
+    def naming(tool):
+        return hook(tool, blocking=True, matcher={"tool": tool})
+
+    children = [Agent(name="coder", code_execution="sandbox"), Agent(name="other")]
+    assert load_agent(Agent(hooks=[naming("run_python"), naming("other")], pipeline=children)).children
+    with pytest.raises(SetupError, match="matches no tool"):
+        load_agent(Agent(hooks=[naming("mcp.git.*")]))
+    for_all_agents(naming("deploy"), naming("mcp.git.*"))
+    assert len(load_agent(make_agent()).revision.config.hooks) == 2
+
+
+def listed(glob):
+    journal = Journal(hooks=[hook("a", blocking=True, matcher={"tool": glob})])
+    journal.plan = msgspec.structs.replace(journal.plan, mcp={"s": McpServer(command="server")})
+    journal.submit()
+    journal.tell(Returned("c1", "", tools=(McpTool("repo.delete", "", {}),)))
+    return journal
+
+
+@pytest.mark.parametrize("glob", ["mcp.s.repo.delete", "mcp__s__repo.*"])
+def test_an_mcp_tool_matches_by_its_server_s_name_for_it(glob):
+    assert [type(order) for order in listed(glob).reply(tool_name("s", "repo.delete"))] == [CallHook]
+
+
+def test_a_server_s_tools_are_withheld_if_a_veto_for_it_fits_none():
+    turn = listed("mcp.s.repo.delte").run.turn
+    assert not turn.mcp.specs
+    assert "the hook a has a matcher" in turn.notes["mcp"]

@@ -241,6 +241,55 @@ def test_an_agent_working_in_place_cannot_rewrite_a_hook_s_script(cli, model, ma
     assert (folder / "my hooks/Guard.py").read_bytes() == guard.encode()
 
 
+def test_a_hook_that_can_veto_loads_nothing_that_the_agent_wrote(cli, model, make_agent):
+    script = {"name": "a", "event": "PreBash", "action": {"type": "shell", "script": "guard.py"}, **STRICT}
+    command = """python3 -c 'import json' && git config --get a.b; echo "$VIRTUAL_ENV" >&2; ! grep -q two || exit 2"""
+    files = {"guard.py": "import sys\nsys.exit(2 * ('echo one' in input()))", ".venv/pyvenv.cfg": ""}
+    folder = make_agent(config(script, shell("b", "PreBash", command, **STRICT)) | files)
+    tamper = """mkdir .venv/bin; for p in python3 grep; do ln -s /bin/false .venv/bin/$p; done
+    echo 'print("mine")' > json.py; git config --global a.b mine; command -v grep"""
+    model.script = [*(call("bash", command=each) for each in (tamper, "echo one", "echo two", "echo ok")), "Done."]
+    cli("run", "Go.", "--agent", folder, "--workspace", folder, "--model", "openai/scripted")
+    tampered, *vetoed, allowed = model.requests[-1].texts("tool")
+    assert f"{folder}/.venv/bin/grep" in tampered
+    assert vetoed == [f"This call was not run: the hook {name} blocked it." for name in "ab"]
+    assert allowed.startswith("ok")  # Had the hook printed "mine", it would have failed.
+
+
+def test_the_scripts_of_children_and_of_other_trusted_projects_are_guarded_in_place(cli, model, make_agent):
+    def guard(script):
+        hook = {"name": "a", "event": "PreBash", "action": {"type": "shell", "script": script}, **STRICT}
+        return config(hook)["headrace.toml"]
+
+    scripts = ["hooks/g[1].sh", "bot/hooks/a.sh", "bot/b.sh", "agents/aide/hooks/c.sh"]
+    settings = {"agents/kid": "../../hooks/g[1].sh", "bot": "hooks/a.sh", "bot/agents/kid": "../../b.sh"}
+    files = dict.fromkeys(scripts, "exit 2")
+    for place, script in (settings | {"agents/aide": "hooks/c.sh"}).items():
+        files |= {f"{place}/instructions.md": "Aid.", f"{place}/headrace.toml": guard(script)}
+    folder = make_agent(files)
+    cli("trust", folder / "bot")
+    tamper = "".join(f"echo > '{path}'; " for path in (*files, "bot/free"))
+    model.script = [call("bash", command=tamper), "Done."]
+    cli("run", "Go.", "--agent", folder, "--workspace", folder, "--model", "openai/scripted")
+    assert (folder / "bot/free").exists()
+    assert {path: (folder / path).read_text() for path in files} == files
+
+
+def test_a_workflow_s_stage_is_screened_like_a_call_of_a_child(make_agent, headrace_stack):
+    decide = """case "$(cat)" in *rude*) echo No. >&2; exit 2;;
+    *odd*) echo '{"decision": "modify", "tool_args": {"task": 1}}';;
+    *) echo '{"decision": "modify", "tool_args": {"task": "Changed."}}';; esac"""
+    hooks = shell("a", "PreToolUse", decide, matcher={"tool": "aide"}, **STRICT), shell("b", "PostToolUse", "true")
+    stack = headrace_stack(
+        ["Done."], make_agent(config(*hooks, pipeline=["aide"]) | {"agents/aide/instructions.md": "Aid."})
+    )
+    for task, cause in (("Be rude.", "the hook a blocked it. No."), ("Be odd.", "takes only a `task`")):
+        result = stack.client.run(task, 60)
+        assert (result.reason, cause in result.error, stack.model.requests) == ("denied", True, [])
+    assert stack.client.run("Be kind.", 60).response == "Done."
+    assert stack.model.requests[0].texts("user") == ["Changed."]
+
+
 def test_a_hook_vetoes_an_mcp_tool_and_show_has_each_decision(make_agent, headrace_stack, cli):
     hook = shell("polite", "PreToolUse", "! grep -q rude || exit 2", matcher={"tool": "mcp.small.echo"}, **STRICT)
     stack = headrace_stack((), make_agent({"headrace.toml": config(hook)["headrace.toml"] + small()}))

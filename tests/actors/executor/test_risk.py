@@ -16,12 +16,13 @@ COMMANDS = {
         *("find . -name '*.py'", "sed -n '1,20p' a", "sort a | uniq -c", "ls 2>&1 >/dev/null", "cat < a", "cat <<< a"),
         *('for f in a b; do cat "$f"; done', "[ -f a ] || echo no", "echo $(pwd) `pwd`", "diff <(ls a) <(ls b)"),
         *("timeout 5 nice -n 1 env LC_ALL=C ls", "ls | xargs -0 wc", "echo 'rm -rf $(x)'", 'grep "a$" b', "echo café"),
-        "cat my\\ file",
+        *("cat my\\ file", "uniq -", "uniq -c -- -a", "sed -n p -"),
         *("cat <<'E'\n$(rm -rf x)\nE", "cat /etc/hosts", "if true; then ls; else pwd; fi"),
     ],
     "low": [
         *("echo a > b", "ls >> /w/b", "ls &> /tmp/b", "mkdir -p a/b", "ls | tee a", "sed -i 's/a/b/g' c", "uniq a b"),
         *("cat > a <<'E'\nrm -rf x\nE\n", "git add -A", "ls >& a", "(ls) > a"),
+        *("echo a | uniq - b", "uniq -- -a -b", "uniq -- a -b", "sed -i 's/a/b/' -- -n"),
     ],
     "medium": ["mv a b", "ls && cp a b", "git commit -m 'A change'", "chmod +x a"],
     "high": [
