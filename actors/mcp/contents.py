@@ -33,7 +33,7 @@ def text_of(result: types.CallToolResult) -> str:
 def offered(tools: list[types.Tool], server: McpServer, secrets: Secrets) -> tuple[McpTool, ...]:
     """In the order of their names, so that the same tools make the same prompt."""
     allowed = server.allow_tools
-    by_name = {t.name: t for t in tools if allowed is None or any(fnmatchcase(t.name, glob) for glob in allowed)}
+    by_name = {t.name: t for t in tools if not allowed or any(fnmatchcase(t.name, glob) for glob in allowed)}
     for name, tool in by_name.items():
         if too_deep(tool.input_schema, MAX_SCHEMA_DEPTH):
             raise ServerError(f"the schema of {name} is too deep. Leave it out with `allow_tools`")

@@ -7,13 +7,18 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any
 
+from msgspec import to_builtins
+
+from headrace.agent.builtin import child_spec
 from headrace.agent.definition import CALLBACKS
 from headrace.agent.loaded import LoadedAgent
 from headrace.agent.settings import WORKFLOWS
+from headrace.config.diagnostics import closest
+from headrace.config.masking import stored_secrets
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Rule, StopWhen
 from headrace.messages.config import Config
-from headrace.messages.mcp import may_name, prefixes
+from headrace.messages.mcp import may_name, prefixes, undotted
 from headrace.messages.output import schema_problem
 
 _FOR_A_MODEL = ("temperature", "max_tokens", "provider_options", "tool_order")
@@ -40,6 +45,7 @@ def problems(agent: LoadedAgent, named: frozenset[str], authored: Config, shared
     """
     config = agent.revision.config
     tools = [tool.name for tool in agent.revision.tools]
+    yield from stored_secrets(to_builtins(config))
     yield from _exclusive(agent, named)
     for option in WORKFLOWS:
         names = getattr(config, option)
@@ -93,6 +99,8 @@ def _stops(condition: StopWhen, agent: LoadedAgent, tools: list[str]) -> Iterato
 def _gate(rule: Rule, agent: LoadedAgent, shared: bool) -> Iterator[str]:
     """A parent's rules hold for its children too."""
     specs = [spec for each in agent.tree() for spec in each.revision.tools]
+    configs = [each.revision.config for each in agent.tree()]
+    specs += [child_spec(stage, "") for config in configs for stage in config.pipeline + config.parallel]
     matching = [spec for spec in specs if fnmatchcase(spec.name, rule.tool)]
     later = prefixes(name for each in agent.tree() for name in each.revision.config.mcp.servers)
     if not matching and any(may_name(rule.tool, start) for start in later):
@@ -100,6 +108,9 @@ def _gate(rule: Rule, agent: LoadedAgent, shared: bool) -> Iterator[str]:
     if not matching:
         names = sorted({spec.name for spec in specs}.union(f"{start}*" for start in later))
         close = get_close_matches(rule.tool.lower(), names, 1, 0.75 if shared else 0.6)
+        if parts := re.fullmatch(r"(?i)mcp__(.+?)(__.*)", undotted(rule.tool)):
+            server = closest(parts[1], (name for config in configs for name in config.mcp.servers), 0.75)
+            close = [f"mcp__{server}{parts[2]}"] if server else []
         if shared and not close:
             return
         fix = f"Did you mean {close[0]!r}?" if close else f"The tools are: {', '.join(names)}."

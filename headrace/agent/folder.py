@@ -16,13 +16,12 @@ from headrace.agent.definition import CALLBACKS, Agent
 from headrace.agent.hook_checks import idle_hooks
 from headrace.agent.hook_scripts import with_scripts
 from headrace.agent.loaded import LoadedAgent as LoadedAgent
-from headrace.agent.memory import REMEMBER
+from headrace.agent.offered import built_in_specs
 from headrace.agent.reviewer import reviewer
 from headrace.agent.settings import with_backend as with_backend
 from headrace.agent.sheets import as_agent, in_same_workspace, only_reads
 from headrace.agent.source import Source, read_child, read_settings, read_source
 from headrace.agent.tools import Tool, describe
-from headrace.agent.web_search import WEB_SEARCH
 from headrace.config.diagnostics import Diagnostic, warn_once
 from headrace.errors import SetupError, UsageError
 from headrace.messages.autonomy import REVIEWER
@@ -107,6 +106,7 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
     with _about(source):
         from_sheets, diagnostics = _sheet_agents(source, config, tools, children)
     children += [_load(Source(child, listing=source.listing), below) for child in from_sheets]
+    config = settings.handed_on(config, given.named)
     reviewers = [_load(Source(reviewer()), below)] if config.self_review != "off" else []
 
     with _about(source):
@@ -210,12 +210,7 @@ def _tools(functions: list[Callable[..., Any]]) -> dict[str, Tool]:
 def _specs(
     source: Source, config: Config, tools: dict[str, Tool], children: list[tuple[str, LoadedAgent]]
 ) -> tuple[ToolSpec, ...]:
-    specs = builtin.sandbox_tool_specs()
-    specs += builtin.human_tool_specs() if config.human_input else ()
-    specs += builtin.skill_tool_specs() if source.skills.skills else ()
-    specs += [REMEMBER] if config.memory != "off" else ()
-    specs += [RUN_PYTHON] if config.code_execution == "sandbox" else ()
-    specs += [WEB_SEARCH] if config.web_search.provider else ()
+    specs = built_in_specs(config, skills=bool(source.skills.skills))
     specs += [tool.spec for tool in tools.values()]
     specs += [builtin.child_spec(name, child.revision.config.description) for name, child in children]
     names = [spec.name for spec in specs]

@@ -40,7 +40,9 @@ class Resources:
         return self._gather(folders, skills.read_skill, lambda found: found.skill.name, taken, room)
 
     def agents(self) -> list[Sheet]:
-        return self._gather(self._folders("agents"), read_sheet, lambda sheet: sheet.name, set(), MAX_AGENTS)
+        """One that is not enabled still shadows the others of its name."""
+        sheets = self._gather(self._folders("agents"), read_sheet, lambda sheet: sheet.name, set(), MAX_AGENTS)
+        return [sheet for sheet in sheets if sheet.enabled]
 
     def briefing(self) -> list[str]:
         """What follows the agent's instructions: each AGENTS.md, the project's last, and then the memories."""
@@ -85,8 +87,13 @@ class Resources:
         room: int,
     ) -> list[T]:
         folders = list(folders)
-        lists = filter(None, (find(folder, ".disabled") for folder in folders))
-        disabled = {line.strip().casefold() for path in lists for line in read_text(path).splitlines()}
+        try:
+            lists = filter(None, (find(folder, ".disabled") for folder in folders))
+            disabled = {line.strip().casefold() for path in lists for line in read_text(path).splitlines()}
+        except SetupError as error:
+            message = f"{error} Until then, each resource of its kind counts as disabled."
+            self.diagnostics.append(Diagnostic("error", "", "", message))
+            return []
         found: list[T] = []
         for entry in (entry for folder in folders for entry in sorted(folder.iterdir())):
             if entry.name.startswith((".", "_")) or disabled & {entry.name.casefold(), entry.stem.casefold()}:

@@ -22,6 +22,8 @@ from headrace.messages.sandbox import SandboxPolicy
 from headrace.messages.schemas import schema_of
 
 WORKFLOWS = ("pipeline", "parallel", "route")
+_FOR_STAGES = ("active_tools", "self_review")
+"""A workflow takes no steps of its own, so its stages get what the layers around its own say of these."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +89,8 @@ def child_name(agent: Agent) -> str:
 def inherited(settings: Settings, parent: Config) -> Config:
     """What a child leaves unsaid about its models, its sandbox and its people is as its parent has it."""
     names = {"model", "fallback_models", "sandbox", "human_input"} - settings.named
+    if _is_workflow(parent):
+        names |= set(_FOR_STAGES) - settings.named
     if "model" in settings.named:
         names.discard("fallback_models")
     # Or handing work to a child would be a way round them.
@@ -95,6 +99,16 @@ def inherited(settings: Settings, parent: Config) -> Config:
     if len(config.hooks) > MAX_HOOKS:
         raise SetupError(f"With those of its parents it has more than the limit of {MAX_HOOKS} `hooks`. Remove some.")
     return structs.replace(config, models=parent.models | config.models, **{n: getattr(parent, n) for n in names})
+
+
+def handed_on(config: Config, named: frozenset[str]) -> Config:
+    """Without what a workflow only passes to its stages."""
+    names = set(_FOR_STAGES) - named if _is_workflow(config) else ()
+    return structs.replace(config, **{name: getattr(Config(), name) for name in names})
+
+
+def _is_workflow(config: Config) -> bool:
+    return any(getattr(config, option) for option in WORKFLOWS)
 
 
 def with_model(config: Config, model: str | Endpoint | None) -> Config:

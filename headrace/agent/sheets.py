@@ -12,6 +12,7 @@ from headrace.agent.files import as_name
 from headrace.agent.front_matter import split_front_matter
 from headrace.agent.tools import Tool
 from headrace.config.diagnostics import Diagnostic, closest
+from headrace.config.variables import OFF, ON
 from headrace.errors import SetupError
 from headrace.messages.config import Config
 from headrace.messages.revision import ToolSpec
@@ -30,6 +31,7 @@ _OTHER_NAMES = {
     "askuserquestion": ("ask_human",),
 }
 _PASSED_ON = (*_READING, "bash", "write_file", "edit_file", "web_search", "ask_human", "request_approval")
+_DENYING = ("disallowedtools", "deniedtools")
 _TOOL = re.compile(r"[^\s,()\[\]\"']+(?:\([^)]*\))?")
 
 
@@ -42,6 +44,7 @@ class Sheet:
     tools: tuple[str, ...]
     denied: tuple[str, ...]
     model: str
+    enabled: bool
 
 
 def read_sheet(path: Path) -> Sheet | None:
@@ -64,14 +67,19 @@ def read_sheet(path: Path) -> Sheet | None:
     if not (name and body):
         raise SetupError(f"{path}: an agent needs a name in Latin letters, and instructions below its front matter.")
     tools = _READING if fields.get("tools", "") == "" else names("tools")
-    return Sheet(path, name, text("description"), body, tools, names("disallowedtools"), text("model"))
+    denials = [key for key in fields if not key.startswith("allow") and closest(key, _DENYING, 0.8)]
+    denied = tuple(tool for key in denials for tool in names(key))
+    if (enabled := text("enabled").lower() or "true") not in (*ON, *OFF):
+        raise SetupError(f"{path}: `enabled` must be true or false.")
+    return Sheet(path, name, text("description"), body, tools, denied, text("model"), enabled in ON)
 
 
 def as_agent(
     sheet: Sheet, parent: Config, offered: Collection[str], own: Mapping[str, Tool]
 ) -> tuple[Agent, list[Diagnostic]]:
     """It gets no tool that its parent is not `offered`. A model's name that only another tool knows is dropped."""
-    usable = [name for name in (*_PASSED_ON, *own) if name in offered and name in (parent.active_tools or offered)]
+    allowed = offered if parent.active_tools is None else parent.active_tools
+    usable = [name for name in (*_PASSED_ON, *own) if name in offered and name in allowed]
 
     def meant(written: str) -> list[str]:
         if written in usable:

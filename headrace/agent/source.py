@@ -7,15 +7,18 @@ from typing import Any
 
 from headrace.agent import builtin, files, seed
 from headrace.agent.code import Package
+from headrace.agent.code_execution import RUN_PYTHON
 from headrace.agent.definition import Agent
+from headrace.agent.offered import built_in_specs
 from headrace.agent.resources import Resources
-from headrace.agent.settings import WORKFLOWS
+from headrace.agent.settings import WORKFLOWS, child_name, combine, listed
 from headrace.agent.sheets import Sheet
 from headrace.agent.skills import Found, LoadedSkills, bundle, read_skills
+from headrace.agent.tools import describe
 from headrace.config import layers, project
 from headrace.config.diagnostics import Diagnostic, about, closest, refuse_fatal
 from headrace.config.layers import Layers
-from headrace.errors import SetupError
+from headrace.errors import SetupError, UsageError
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,10 +61,12 @@ def read_source(given: Agent | Path | None, *, shared: bool) -> Source:
     prompted = not source.agent.given.union(source.layers.project.table) & {*WORKFLOWS, "loop"}
     for found in resources.skills(own, built_in=not (package or isinstance(given, Agent))) if prompted else ():
         try:
-            source = _with_tools_of(found, source)
+            extended = _with_tools_of(found, source)
+            _refuse_clashes(source, extended.tools[len(source.tools) :])
+            source = extended
             own.append(found)
-        except SetupError as error:
-            resources.diagnostics.append(about(found.entry, error))
+        except (SetupError, UsageError) as error:
+            resources.diagnostics.append(about(found.entry, SetupError(str(error))))
     return replace(
         source,
         skills=bundle(own),
@@ -118,6 +123,22 @@ def _with_own_files(source: Source, folder: Path, package: Package) -> Source:
         seed=seed.pack(context.resolve()) if context else None,
         children=tuple(path for path in entries if path.is_dir() and not path.name.startswith((".", "_"))),
     )
+
+
+def _refuse_clashes(source: Source, added: tuple[Callable[..., Any], ...]) -> None:
+    """A shared skill gives way to whatever the agent has already."""
+    if not added:
+        return
+    taken = {
+        spec.name for spec in (RUN_PYTHON, *built_in_specs(combine(source.layers, source.agent).config, skills=True))
+    }
+    taken.update(map(child_name, listed(source.agent, "agents")))
+    for child in source.children:
+        taken.add(layers.folder_only(child).project.table.get("name") or files.as_name(child.name))
+    tools = {tool.spec.name: tool.function for tool in map(describe, (*source.tools, *listed(source.agent, "tools")))}
+    for tool in map(describe, added):
+        if tool.spec.name in taken or tools.setdefault(tool.spec.name, tool.function) != tool.function:
+            raise SetupError(f"There is already a tool called {tool.spec.name}. Rename this skill's.")
 
 
 def _with_tools_of(skill: Found, source: Source) -> Source:

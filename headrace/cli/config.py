@@ -81,7 +81,7 @@ def validate(target: Target) -> int:
 
 
 def edit(target: Target, *, for_all: bool) -> int:
-    path, editor = _file(target, for_all=for_all), os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    path, editor = _file_to_change(target, for_all=for_all), os.environ.get("VISUAL") or os.environ.get("EDITOR")
     if target.json:
         output.json({"file": str(path)})
         return 0
@@ -97,10 +97,10 @@ def edit(target: Target, *, for_all: bool) -> int:
 def set_value(target: Target, key: str, text: str, *, for_all: bool) -> None:
     from headrace.config.editing import set_key
 
-    path = _file(target, for_all=for_all)
+    path = _file_to_change(target, for_all=for_all)
     value = set_key(path, key, text, for_all=for_all)
     value = masked(value, key.rpartition(".")[2], ".env." in key or ".headers." in key)
-    if not (for_all or target.agent or project.redirected_config() or trust.is_trusted(Path())):
+    if _is_untrusted(target, for_all=for_all):
         output.note("It has no effect until you run `headrace trust` here.")
     if target.json:
         output.json({"file": str(path), "key": key, "value": value})
@@ -113,6 +113,17 @@ def _file(target: Target, *, for_all: bool) -> Path:
         return project.global_config()
     folder = (target.agent or Path()).resolve()
     return project.redirected_config() or find(folder, project.CONFIG) or folder / project.CONFIG
+
+
+def _is_untrusted(target: Target, *, for_all: bool) -> bool:
+    return not (for_all or target.agent or project.redirected_config() or trust.is_trusted(Path()))
+
+
+def _file_to_change(target: Target, *, for_all: bool) -> Path:
+    path = _file(target, for_all=for_all)
+    if _is_untrusted(target, for_all=for_all) and not Path(os.path.realpath(path)).is_relative_to(path.parent):
+        raise UsageError(f"{path} is a link out of a folder that is not trusted. Remove it, or run `headrace trust`.")
+    return path
 
 
 def _defaults(section: msgspec.Struct, prefix: str, taken: list[str]) -> list[Setting]:

@@ -14,6 +14,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from headrace.config import layers
 from headrace.config.diagnostics import Diagnostic
+from headrace.config.masking import stored_secrets
 from headrace.config.text import read_text
 from headrace.errors import SetupError, UsageError
 
@@ -24,7 +25,8 @@ def set_key(path: Path, key: str, text: str, *, for_all: bool) -> Any:
 
     def problems(source: str) -> list[Diagnostic]:
         settings = layers.read_toml(source, path)
-        return (layers.for_all_agents(settings) if for_all else settings).diagnostics
+        secrets = [Diagnostic("fatal", str(path), "", each) for each in stored_secrets(settings.table)]
+        return (layers.for_all_agents(settings) if for_all else settings).diagnostics + secrets
 
     values: list[Any] = [text]
     with suppress(TOMLKitError):

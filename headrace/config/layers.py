@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from msgspec import structs
+
 from headrace.config import env_file, project, variables
 from headrace.config.diagnostics import Diagnostic, about
-from headrace.config.sifting import Sifted, sift
+from headrace.config.sifting import Key, Sifted, flatten, sift
+from headrace.config.strays import find_strays
 from headrace.config.text import find, read_text
 from headrace.errors import SetupError
 
@@ -41,7 +44,11 @@ class Layers:
 def folder_only(folder: Path | None) -> Layers:
     """With nothing of the user's or of the environment."""
     path = folder and find(folder, project.CONFIG)
-    return Layers(read_file(path) if path else Sifted(project.CONFIG))
+    own = read_file(path) if path else Sifted(project.CONFIG)
+    if unread := folder and project.misplaced_config(folder):
+        message = f"This file is not read. Move its settings to {project.CONFIG}, at the top of the project."
+        own.diagnostics.append(Diagnostic("fatal", str(unread), "", message))
+    return Layers(own)
 
 
 def read_layers(folder: Path | None) -> Layers:
@@ -55,7 +62,24 @@ def read_layers(folder: Path | None) -> Layers:
     above = [Layer(".env", Sifted(str(dotenv.path), {}, dotenv.diagnostics))] if dotenv.path else []
     above += [Layer(".env", each) for each in variables.settings_in(dotenv.values, str(dotenv.path), provider)]
     above += [Layer("environment", each) for each in variables.settings_in(outside, None, provider)]
-    return Layers(own, below, tuple(above))
+    layers = Layers(own, below, tuple(above))
+    _refuse_fallbacks([layer.settings for layer in layers.with_project(own)])
+    return layers
+
+
+def _refuse_fallbacks(stack: list[Sifted]) -> None:
+    """Leaving a broken value out must not bring back the one that it was to replace."""
+    standing: dict[Key, str] = {}
+    for settings in stack:
+        given = {key: settings.file for key, _ in flatten(settings.table)}
+        standing = {key: file for key, file in standing.items() if key not in (*given, *settings.withdrawn)}
+        for lost, index in settings.lost:
+            found = settings.diagnostics[index]
+            below = [key for key in standing if key[: len(lost)] == lost]
+            if below and found.level != "fatal":
+                message = f"{found.message} Without it, `{'.'.join(below[0])}` of {standing[below[0]]} would apply."
+                settings.diagnostics[index] = structs.replace(found, level="fatal", message=message)
+        standing |= given
 
 
 def read_file(path: Path) -> Sifted:
@@ -67,7 +91,10 @@ def read_file(path: Path) -> Sifted:
 
 def read_toml(text: str, path: Path) -> Sifted:
     try:
-        return sift(tomllib.loads(text), str(path))
+        table = tomllib.loads(text)
+        sifted = sift(table, str(path))
+        sifted.diagnostics += list(find_strays(table, sifted))
+        return sifted
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         return Sifted(str(path), {}, [Diagnostic("fatal", str(path), "", f"This is not valid TOML: {error}.")])
 

@@ -1,14 +1,12 @@
 """One table of settings from several layers, and which layer each value is from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from headrace.config.layers import Layer
-from headrace.config.sifting import ENTRIES, HOOKS, Key, fields, is_section
-from headrace.messages.config import Config
+from headrace.config.sifting import ADDING_UP, HOOKS, Key, flatten
 
-_ADDING_UP = (("sandbox", "writable_roots"), ("sandbox", "readable_roots"), ("approval", "require"))
 _PROVIDER = ("web_search", "provider")
 
 
@@ -26,7 +24,7 @@ def merge(layers: Iterable[Layer]) -> list[Value]:
     values: list[Value] = []
     for layer in layers:
         given = [Value(key, value, layer) for key, value in flatten(layer.settings.table)]
-        replaced = {each.key for each in given if each.key not in _ADDING_UP}.union(layer.settings.withdrawn)
+        replaced = {each.key for each in given if each.key not in ADDING_UP}.union(layer.settings.withdrawn)
         if len({each.value for each in (*values, *given) if each.key == _PROVIDER}) > 1:
             # One provider's key must not go to another's address.
             replaced |= {("web_search", "base_url"), ("web_search", "api_key_env")}
@@ -43,24 +41,8 @@ def as_table(values: Iterable[Value]) -> dict[str, Any]:
         table = whole
         for part in key[:-1]:
             table = table.setdefault(part, {})
-        if key == HOOKS or key in _ADDING_UP:
+        if key == HOOKS or key in ADDING_UP:
             table.setdefault(key[-1], []).append(each.value)
         else:
             table[key[-1]] = each.value
     return whole
-
-
-def flatten(table: dict[str, Any], section: Any = Config, above: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """`table` must be valid."""
-    for name, value in table.items():
-        key, kind = (*above, name), fields(section)[name]
-        if is_section(kind):
-            yield from flatten(value, kind, key)
-        elif key == HOOKS:
-            yield from (((*key, hook["name"]), hook) for hook in value)
-        elif key in ENTRIES:
-            yield from (((*key, label), entry) for label, entry in value.items())
-        elif key in _ADDING_UP:
-            yield from ((key, item) for item in value)
-        else:
-            yield key, value

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from headrace.bus.embedded.home import home
 from headrace.config.text import find
+from headrace.errors import SetupError
 
 INSTRUCTIONS = "instructions.md"
 CONFIG = "headrace.toml"
@@ -25,7 +26,18 @@ def global_config() -> Path:
 
 def redirected_config() -> Path | None:
     named = os.environ.get("HEADRACE_CONFIG")
-    return Path(named).expanduser().absolute() if named else None
+    try:
+        return Path(named).expanduser().absolute() if named else None
+    except RuntimeError:
+        raise SetupError(f"HEADRACE_CONFIG is {named}, and there is no such home folder. Give the full path.") from None
+
+
+def misplaced_config(folder: Path) -> Path | None:
+    """A project's file that is named as the global one is."""
+    inner = find(folder, RESOURCE_FOLDERS[0])
+    if inner is None or not inner.is_dir() or inner.resolve() == home().resolve():
+        return None
+    return find(inner, global_config().name)
 
 
 def marks(folder: Path) -> list[str]:

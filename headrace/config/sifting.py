@@ -26,6 +26,7 @@ RESTRICTING = (
 HOOKS = ("hooks",)
 ENTRIES = (("models",), ("mcp", "servers"), HOOKS)
 """Each entry of these stands or falls whole."""
+ADDING_UP = (("sandbox", "writable_roots"), ("sandbox", "readable_roots"), ("approval", "require"))
 _RESERVED = ("skills", "commands", "providers")
 
 
@@ -36,6 +37,12 @@ class Sifted:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     withdrawn: list[Key] = field(default_factory=list)
     """Entries that are not in `table` and still take the place of a lower layer's."""
+    lost: list[tuple[Key, int]] = field(default_factory=list)
+    """What each part that was left out seems meant to set, with the index of its diagnostic."""
+
+    def leave_out(self, diagnostic: Diagnostic, *meant: Key) -> None:
+        self.lost += [(key, len(self.diagnostics)) for key in meant]
+        self.diagnostics.append(diagnostic)
 
 
 def sift(table: dict[str, Any], file: str) -> Sifted:
@@ -48,6 +55,22 @@ def sift(table: dict[str, Any], file: str) -> Sifted:
         sifted.diagnostics.append(Diagnostic("warning", file, "schema_version", message))
     sifted.table = _section(sifted, table, Config, ())
     return sifted
+
+
+def flatten(table: dict[str, Any], section: Any = Config, above: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """`table` must be valid."""
+    for name, value in table.items():
+        key, kind = (*above, name), fields(section)[name]
+        if is_section(kind):
+            yield from flatten(value, kind, key)
+        elif key == HOOKS:
+            yield from (((*key, hook["name"]), hook) for hook in value)
+        elif key in ENTRIES:
+            yield from (((*key, label), entry) for label, entry in value.items())
+        elif key in ADDING_UP:
+            yield from ((key, item) for item in value)
+        else:
+            yield key, value
 
 
 @cache
@@ -68,15 +91,16 @@ def _section(sifted: Sifted, table: dict[str, Any], section: type[msgspec.Struct
     for name, value in table.items():
         key, kind = (*above, name), fields(section).get(name)
         if kind is None:
-            sifted.diagnostics.append(_unknown(sifted.file, key, value, section))
+            diagnostic, meant = _unknown(sifted.file, key, value, section)
+            sifted.leave_out(diagnostic, *meant)
         elif is_section(kind) and isinstance(value, dict):
             kept[name] = _section(sifted, value, kind, key)
         elif key == HOOKS and isinstance(value, list):
             kept[name] = [each for n, each in enumerate(value, 1) if _entry(sifted, key, _label(each, n), each, kind)]
         elif key in ENTRIES and key != HOOKS and isinstance(value, dict):
             kept[name] = {label: each for label, each in value.items() if _entry(sifted, key, label, each, kind)}
-        elif problem := _problem(value, kind):
-            sifted.diagnostics.append(_invalid(sifted.file, key, problem, kind, _restricts(key, value), name))
+        elif problem := problem_with(value, kind):
+            sifted.leave_out(_invalid(sifted.file, key, problem, kind, _restricts(key, value), name), key)
         else:
             kept[name] = value
     return kept
@@ -91,18 +115,18 @@ def _entry(sifted: Sifted, section: Key, name: str, entry: object, kind: Any) ->
     if isinstance(entry, dict) and entry.get("enabled") is False and entry.keys() <= {"name", "enabled"}:
         sifted.withdrawn.append(key)
         return False
-    if not (problem := _problem([entry] if section == HOOKS else {name: entry}, kind)):
+    if not (problem := problem_with([entry] if section == HOOKS else {name: entry}, kind)):
         return True
     if section != HOOKS:  # The one below may offer more tools, or be another server.
         sifted.withdrawn.append(key)
     # TOML gives a key to the table above it, which is how a top-level one comes to be here.
     strays = isinstance(entry, dict) and any(each in RESTRICTING and each not in _words(kind)[0] for each in entry)
     redirects = section == ("models",) and "/" in name
-    sifted.diagnostics.append(_invalid(sifted.file, key, problem, kind, strays or redirects or _restricts(key, entry)))
+    sifted.leave_out(_invalid(sifted.file, key, problem, kind, strays or redirects or _restricts(key, entry)), key)
     return False
 
 
-def _problem(value: object, kind: Any) -> str | None:
+def problem_with(value: object, kind: Any) -> str | None:
     try:
         msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -128,15 +152,17 @@ def _invalid(file: str, key: Key, problem: str, kind: Any, fatal: bool, field: s
     return Diagnostic("fatal" if fatal else "error", file, ".".join(key), f"{problem}{where}.", field, suggestion)
 
 
-def _unknown(file: str, key: Key, value: object, section: type[msgspec.Struct]) -> Diagnostic:
+def _unknown(file: str, key: Key, value: object, section: type[msgspec.Struct]) -> tuple[Diagnostic, list[Key]]:
+    """With the keys that it seems meant to set."""
     *above, name = key
     entry = ".".join(key)
     if key == ("verification",):
-        return Diagnostic("fatal", file, entry, "This release cannot verify an agent's work. Remove the section.", name)
+        message = "This release cannot verify an agent's work. Remove the section."
+        return Diagnostic("fatal", file, entry, message, name), []
     if not above and name in _RESERVED:
-        return Diagnostic("warning", file, entry, "This key is reserved for a later release, and is ignored.", name)
+        return Diagnostic("warning", file, entry, "This key is reserved for a later release, and is ignored.", name), []
     beside = [*fields(section), *(() if above else ("verification", "schema_version"))]
-    elsewhere = {each[-1]: each for each in sorted(_keys(Config, ()), key=lambda each: each[0] in RESTRICTING)}
+    elsewhere = {each[-1]: each for each in sorted(keys_of(Config, ()), key=lambda each: each[0] in RESTRICTING)}
     message, meant = f"unknown field `{name}`.", None
     if name in elsewhere:
         message, meant = "That key belongs in another section.", elsewhere[name]
@@ -146,10 +172,13 @@ def _unknown(file: str, key: Key, value: object, section: type[msgspec.Struct]) 
         meant = elsewhere[close]
     inside = [elsewhere[each] for each in value if each in elsewhere] if isinstance(value, dict) and not meant else []
     fatal = any(_restricts(each, value) for each in (key, meant or key, *(each for each in inside if each[1:])))
+    lost = [meant] if meant else [each for each in inside if each[1:]]
+    if isinstance(value, dict) and meant in ENTRIES and meant != HOOKS:
+        lost = [(*lost[0], label) for label in value]
     if not (fatal or meant or above):
-        return Diagnostic("warning", file, entry, "This release does not know this key, and ignores it.", name)
+        return Diagnostic("warning", file, entry, "This release does not know this key, and ignores it.", name), lost
     suggestion = meant and ".".join(meant[len(above) :] if list(meant[:-1]) == above else meant)
-    return Diagnostic("fatal" if fatal else "error", file, entry, message, name, suggestion or None)
+    return Diagnostic("fatal" if fatal else "error", file, entry, message, name, suggestion or None), lost
 
 
 def _restricts(key: Key, value: object) -> bool:
@@ -167,11 +196,11 @@ def _may_block(hook: object) -> bool:
     )
 
 
-def _keys(section: type[msgspec.Struct], above: Key) -> Iterator[Key]:
+def keys_of(section: type[msgspec.Struct], above: Key) -> Iterator[Key]:
     for name, kind in fields(section).items():
         yield (*above, name)
         if is_section(kind):
-            yield from _keys(kind, (*above, name))
+            yield from keys_of(kind, (*above, name))
 
 
 def sections(kind: Any) -> list[type[msgspec.Struct]]:

@@ -1,5 +1,7 @@
 """Finding and reading files as people save them."""
 
+import os
+import stat
 from pathlib import Path
 
 from headrace.errors import SetupError
@@ -24,9 +26,13 @@ def find_folder(folder: Path, name: str) -> Path | None:
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise SetupError(f"{path} cannot be read: it is not a regular file. Put one in its place.")
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            content = file.read(MAX_FILE_BYTES + 1) or b""
+        if len(content) > MAX_FILE_BYTES:
             raise SetupError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes. Shorten it.")
-        return path.read_text(encoding="utf-8-sig")
+        return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise SetupError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
     except OSError as error:

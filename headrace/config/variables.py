@@ -11,7 +11,7 @@ from headrace.config.diagnostics import Diagnostic, Level, closest
 from headrace.config.sifting import RESTRICTING, Sifted, sift
 
 OFF = ("0", "false", "off", "no")
-_ON = ("1", "true", "on", "yes")
+ON = ("1", "true", "on", "yes")
 _SEARXNG = "HEADRACE_SEARXNG_URL"
 
 
@@ -29,9 +29,9 @@ class Variable:
 
 def _either(word_on: str, on: object, word_off: str, off: object) -> Callable[[str], object]:
     def parse(text: str) -> object:
-        if text.lower() not in (word_on, word_off, *_ON, *OFF):
+        if text.lower() not in (word_on, word_off, *ON, *OFF):
             raise ValueError(f"Set it to `{word_on}` or `{word_off}`.")
-        return on if text.lower() in (word_on, *_ON) else off
+        return on if text.lower() in (word_on, *ON) else off
 
     return parse
 

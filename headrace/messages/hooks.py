@@ -34,7 +34,6 @@ PLACEHOLDERS = {
 
 _Text = Annotated[str, Meta(min_length=1, max_length=MAX_COMMAND_BYTES)]
 _Glob = Annotated[str, Meta(min_length=1, max_length=256)]
-_SECRET_HEADER = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
 _MAX_BRACES = 3
 
 
@@ -62,11 +61,6 @@ class Http(Tagged, frozen=True, forbid_unknown_fields=True, tag="http"):
     def __post_init__(self) -> None:
         if not self.url.lower().startswith(("http://", "https://", "${")):
             raise ValueError("`url` must start with http:// or https://")
-        if re.match(r"[^/]*//[^/@:]*:(?!\$\{)[^/@]*@", self.url):
-            raise ValueError("`url` holds a password, which would be stored. Write it as ${VAR}")
-        for name, value in self.headers.items():
-            if _SECRET_HEADER.search(name) and "${" not in value:
-                raise ValueError(f"The header {name} holds a credential, which would be stored. Write it as ${{VAR}}")
 
 
 class LlmPrompt(Tagged, frozen=True, forbid_unknown_fields=True, tag="llm_prompt"):

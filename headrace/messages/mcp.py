@@ -19,7 +19,6 @@ _KEYS = {
     "stdio": ("command", "args", "env", "cwd"),
     "http": ("url", "headers", "oauth_client_id", "oauth_client_secret", "oauth_issuer", "oauth_scopes"),
 }
-_SECRET_NAME = re.compile(r"(?i)(authorization|cookie|token|secret|password|(api|access|secret)[-_]?key)\Z")
 
 
 class McpServer(Data, frozen=True, forbid_unknown_fields=True):
@@ -50,7 +49,7 @@ class McpServer(Data, frozen=True, forbid_unknown_fields=True):
     enabled: bool = True
     """Whether the server is used."""
     allow_tools: tuple[str, ...] | None = None
-    """Names or globs of the server's own tools to offer. Unset, all of them."""
+    """Names or globs of the server's own tools to offer. Unset or empty, all of them."""
     capabilities: tuple[Capability, ...] = ()
     """What its tools can do, which sets their risk for approvals. Undeclared, the risk is high."""
     batching: Literal["serialized", "path_scoped"] = "serialized"
@@ -70,11 +69,6 @@ class McpServer(Data, frozen=True, forbid_unknown_fields=True):
             raise ValueError("`url` must start with https:// or http://")
         if self.oauth_client_secret and not (self.oauth_client_id and self.oauth_issuer):
             raise ValueError("`oauth_client_secret` needs `oauth_client_id` and `oauth_issuer`. Add them")
-        for name, value in (self.env | self.headers | {"oauth_client_secret": self.oauth_client_secret}).items():
-            if value and _SECRET_NAME.search(name) and "${" not in value:
-                raise ValueError(f'`{name}` would be stored with the agent. Write "${{VAR}}", and set that variable')
-        if re.match(r"[^/]*//[^/$]*:[^/$]*@", self.url):
-            raise ValueError('The password in `url` would be stored with the agent. Write "${VAR}" in its place')
         if any("${" in text for text in (self.command, self.cwd, *self.args)):
             raise ValueError("`command`, `args` and `cwd` cannot hold `${VAR}`. Pass the value in `env`")
         if self.batching == "path_scoped" and not (self.capabilities and {*self.capabilities} <= {"read", "write"}):

@@ -142,16 +142,13 @@ def test_active_tools_narrow_a_servers_tools():
         ({"url": "https://example.com"}, 'needs `transport = "http"`'),
         (HTTP | {"args": ["x"]}, 'needs `transport = "stdio"`'),
         (HTTP | {"url": "example.com"}, "must start with"),
-        (HTTP | {"url": "https://me:pass@example.com"}, "would be stored"),
-        (HTTP | {"headers": {"authorization": "Bearer abc"}}, "would be stored"),
         (HTTP | {"oauth_client_secret": "${X}"}, "needs `oauth_client_id` and `oauth_issuer`"),
-        (STDIO | {"env": {"GITHUB_TOKEN": "abc"}}, "would be stored"),
         (STDIO | {"args": ["--key=${KEY}"]}, "Pass the value in `env`"),
         (STDIO | {"batching": "path_scoped"}, "needs `capabilities`"),
         (STDIO | {"batching": "path_scoped", "capabilities": ["read", "network"]}, "needs `capabilities`"),
     ],
 )
-def test_settings_that_cannot_work_or_hold_a_secret_are_refused(keys, said):
+def test_settings_that_cannot_work_are_refused(keys, said):
     with pytest.raises(msgspec.ValidationError, match=re.escape(said)):
         msgspec.convert(keys, McpServer)
 

@@ -142,10 +142,11 @@ def test_a_server_with_a_secret_runs_nothing_from_where_the_model_can_write(cli,
 
 def test_secrets_reach_their_servers_and_nothing_else(headrace_stack, make_agent, remote, monkeypatch):
     monkeypatch.setenv("VAULT", SECRET)
+    monkeypatch.setenv("WRONG", "guess")
     remote.tokens = [SECRET]
     config = small(env={"API_KEY": "${VAULT}"}) + table("far", url=remote.url, headers={"Authorization": "B ${VAULT}"})
     config += small("unset", env={"API_KEY": "${NOT_SET}"})
-    config += table("wrong", url=remote.url, headers={"Authorization": "B ${NOT_SET:-guess}"})
+    config += table("wrong", url=remote.url, headers={"Authorization": "B ${WRONG}"})
     stack = headrace_stack((), make_agent({"headrace.toml": config, "context/mine": "x"}))
     search = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null | grep -ac 'hunter[2]'"
     result, (near, searched, far, workspace) = ask(
@@ -216,3 +217,8 @@ def test_the_sdk_is_not_imported_until_a_server_is_used():
         "import sys, headrace.actors.host, headrace.actors.executor, headrace.cli.app; sys.exit('mcp' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_an_empty_list_of_allowed_tools_allows_all(headrace_stack, make_agent):
+    stack = headrace_stack((), make_agent({"headrace.toml": small(allow_tools=[])}))
+    assert ask(stack, call("mcp__small__echo", said="in"))[1] == ["in"]

@@ -22,9 +22,10 @@ def test_client_credentials_need_nobody_and_a_rejected_token_is_replaced(
     headrace_stack, make_agent, remote, monkeypatch
 ):
     monkeypatch.setenv("VAULT", CLIENT_SECRET)
+    monkeypatch.setenv("WRONG", "a-bad-guess")
     keys = {"url": remote.url, "oauth_client_id": "robot", "oauth_issuer": remote.origin, "oauth_scopes": ["a", "b"]}
     config = table("far", oauth_client_secret="${VAULT}", **keys)
-    config += table("wrong", oauth_client_secret="${NOT_SET:-a-bad-guess}", **keys)
+    config += table("wrong", oauth_client_secret="${WRONG}", **keys)
     stack = headrace_stack((), make_agent({"headrace.toml": config}))
     result, read = ask(stack, ECHO)
     assert read == ["in"]
