@@ -1,11 +1,8 @@
 """The ground under the limits that hold across workers: a stream with the latest value of each subject."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
-from weakref import WeakValueDictionary
 
+from headrace.actors.locks import KeyedLock
 from headrace.bus.jetstream import STREAM_NOT_FOUND, Bus, RefusedError
 
 
@@ -22,7 +19,8 @@ class SharedValues:
             "max_msgs_per_subject": 1,
             "max_age": int(max_age_secs * 1e9),
         }
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self.in_line = KeyedLock()
+        """A process asks for one of its calls at a time, in order of arrival, however many wait."""
 
     async def info(self, subjects: str | None = None) -> dict[str, Any]:
         """The stream's state, with the subjects in it that match, and the server's time."""
@@ -32,10 +30,3 @@ class SharedValues:
             if error.code != STREAM_NOT_FOUND:
                 raise
             return await self._bus.api(f"STREAM.CREATE.{self.stream}", self._config)
-
-    @asynccontextmanager
-    async def in_line(self, key: str) -> AsyncIterator[None]:
-        """A process asks for one of its calls at a time, in order of arrival, however many wait."""
-        lock = self._locks.setdefault(key, asyncio.Lock())
-        async with lock:
-            yield
