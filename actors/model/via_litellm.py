@@ -43,10 +43,10 @@ _WRAPPING = re.compile(r"litellm\.\w+: |\b\w+(Error|Exception)(:| -) ")
 @cache
 def _import() -> ModuleType:
     os.environ.update(_ENVIRONMENT)
+    # It logs to stdout from its import on, and logs requests and errors as they are, keys included.
+    logging.getLogger("LiteLLM").disabled = "LITELLM_LOG" not in os.environ
     litellm = import_module("litellm")
     vars(litellm).update(suppress_debug_info=True, telemetry=False, disable_hf_tokenizer_download=True)
-    # It logs requests and errors as they are, keys included.
-    logging.getLogger("LiteLLM").disabled = "LITELLM_LOG" not in os.environ
     # It would report these as a normal stop.
     finish_reasons = import_module("litellm.litellm_core_utils.core_helpers")._FINISH_REASON_MAP
     finish_reasons.update(dict.fromkeys(("ERROR", *BROKEN_OFF), "error"))
