@@ -17,7 +17,7 @@ async def abandon(deployment: Deployment, run: str, error: Exception) -> None:
     for entry in await _readable(deployment, run, "order.>"):
         match entry.body:
             case Call() as order:
-                _, role, pool, _ = entry.lane.split(".")
+                role, pool = subjects.role_and_pool(entry.lane)
                 latest[subjects.call_lane(role, pool, order.lane)] = order
             case Tell(run=child, fact=Submitted(task_id)):
                 await deployment.journal.push(child, subjects.CONTROL_LANE, CancelRequested(task_id))

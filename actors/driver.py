@@ -21,8 +21,6 @@ _NEWER_FORMAT_SECS = 5
 _PULL_SECS = 2
 """Short, because the server goes on delivering to a frozen process for as long as its pull stands."""
 _PULL_OVERLAP_SECS = 0.5
-_PULL_PAYLOADS = 2
-"""Bounds a pull in bytes, since the server drops a client for which too many are waiting."""
 _HELD_BYTES = 16 << 20
 _TICK_SECS = 0.25
 _LAST_WORDS_SECS = 1
@@ -182,8 +180,7 @@ class _Feed:
         room = self._queue.window - len(self._held) - asked
         if room > asked and self._held_bytes < _HELD_BYTES and self._subscription and self._bus.connection.is_connected:
             self._pulls.append(_Pull(room, now + _PULL_SECS - _PULL_OVERLAP_SECS))
-            most_bytes = _PULL_PAYLOADS * self._bus.connection.max_payload
-            request = b'{"batch":%d,"expires":%d,"max_bytes":%d}' % (room, _PULL_SECS * 10**9, most_bytes)
+            request = b'{"batch":%d,"expires":%d,"max_bytes":%d}' % (room, _PULL_SECS * 10**9, self._bus.pull_bytes)
             queue = self._queue
             await self._bus.send(f"$JS.API.CONSUMER.MSG.NEXT.{queue.stream}.{queue.name}", request, self._inbox)
 

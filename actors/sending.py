@@ -23,5 +23,5 @@ async def before(deployment: Deployment, order: Order | Closed) -> None:
 
 
 async def stop(deployment: Deployment, run: str, lane: str, call: str) -> None:
-    _, role, pool, _ = lane.split(".")
+    role, pool = subjects.role_and_pool(lane)
     await deployment.bus.send(deployment.names.stop(role, pool), encode(Stop(run, call)))

@@ -34,6 +34,11 @@ def call_lane(role: str, pool: str, number: int | str) -> str:
     return f"fact.{role}.{pool}.{number}"
 
 
+def role_and_pool(lane: str) -> tuple[str, str]:
+    _, role, pool, _ = lane.split(".")
+    return role, pool
+
+
 def fault_lane(role: Role, pool: str) -> str:
     return call_lane(role, pool, "fault")
 

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
 from headrace import subjects
 from headrace.actors.calls import open_worker
-from headrace.actors.executor.claims import claim_folder, opened, try_lock
+from headrace.actors.executor.claims import claim_folder, opened
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.link import Link
 from headrace.actors.executor.nested_queue import NestedQueue
@@ -16,6 +16,7 @@ from headrace.actors.executor.specs import Specs
 from headrace.actors.executor.tools import Tools
 from headrace.actors.site import Site
 from headrace.bus.embedded.home import default_data
+from headrace.bus.embedded.locks import try_lock
 from headrace.errors import HeadraceError, SetupError
 from headrace.sandbox_agents.layout import refusal
 from headrace.sandbox_agents.linux import kernel, landlock

@@ -1,4 +1,4 @@
-"""Locks between processes. The kernel releases them when their holder dies."""
+"""An executor's claims on files and folders, which end when it dies."""
 
 import fcntl
 import os
@@ -6,15 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from headrace.bus.embedded.locks import try_lock
 from headrace.errors import UsageError
-
-
-def try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(fd, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from typing import Any
 
 from headrace.actors.locks import KeyedLock
-from headrace.bus.jetstream import STREAM_NOT_FOUND, Bus, RefusedError
+from headrace.bus.jetstream import Bus
 
 
 class SharedValues:
@@ -24,9 +24,4 @@ class SharedValues:
 
     async def info(self, subjects: str | None = None) -> dict[str, Any]:
         """The stream's state, with the subjects in it that match, and the server's time."""
-        try:
-            return await self._bus.api(f"STREAM.INFO.{self.stream}", subjects and {"subjects_filter": subjects})
-        except RefusedError as error:
-            if error.code != STREAM_NOT_FOUND:
-                raise
-            return await self._bus.api(f"STREAM.CREATE.{self.stream}", self._config)
+        return await self._bus.stream_info(self.stream, subjects) or await self._bus.create_stream(self._config)

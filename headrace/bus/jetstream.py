@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
@@ -119,6 +119,11 @@ class Bus:
     def reconnects(self) -> int:
         return int(self.connection.stats["reconnects"])
 
+    @property
+    def pull_bytes(self) -> int:
+        """The bound on one pull, since the server drops a client for which too many bytes are waiting."""
+        return 2 * self.connection.max_payload
+
     async def append(self, subject: str, data: bytes, after: int) -> int | None:
         """Store `data` if the subject's last sequence is `after`. None means: read, and decide again.
 
@@ -145,6 +150,18 @@ class Bus:
     async def api(self, operation: str, request: object = None) -> dict[str, Any]:
         data = b"" if request is None else msgspec.json.encode(request)
         return msgspec.json.decode((await self._ask(f"$JS.API.{operation}", data))[1], type=dict[str, Any])
+
+    async def stream_info(self, stream: str, subjects: str | None = None) -> dict[str, Any] | None:
+        """With the subjects in it that match, if asked. None if there is no such stream."""
+        try:
+            return await self.api(f"STREAM.INFO.{stream}", subjects and {"subjects_filter": subjects})
+        except RefusedError as error:
+            if error.code != STREAM_NOT_FOUND:
+                raise
+            return None
+
+    async def create_stream(self, config: Mapping[str, object]) -> dict[str, Any]:
+        return await self.api(f"STREAM.CREATE.{config['name']}", config)
 
     async def send(self, subject: str, data: bytes = b"", reply: str = "") -> None:
         """Publish on core NATS, at most once. Nothing is kept for a server that is away."""

@@ -34,7 +34,7 @@ async def read(bus: Bus, stream: str, subject: str, after: int = 0) -> AsyncGene
 
 async def scan(bus: Bus, stream: str, subject: str, after: int, *, follow: bool) -> AsyncGenerator[Stored]:
     """The same through a consumer. With `follow`, it goes on to what is stored later."""
-    pull = {"batch": _BATCH, "max_bytes": 2 * bus.connection.max_payload} | (
+    pull = {"batch": _BATCH, "max_bytes": bus.pull_bytes} | (
         {"expires": _PULL_SECS * 10**9} if follow else {"no_wait": True}
     )
     while True:

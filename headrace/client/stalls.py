@@ -68,7 +68,7 @@ class Lookout:
         if turn is None:
             return []
         targets = {"model": turn.plan.agent, "executor": run.home or subjects.ANY_EXECUTOR, "host": turn.plan.code}
-        needed = dict.fromkeys(tuple(call.lane.split(".")[1:3]) for call in run.calls.values())
+        needed = dict.fromkeys(subjects.role_and_pool(call.lane) for call in run.calls.values())
         found = [
             await self._stall(root, run, turn, role, pool)
             for role, pool in needed

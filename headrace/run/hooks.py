@@ -170,7 +170,7 @@ def _ask(run: Run, turn: Turn, hook: Hook, event: Event, from_code: bool) -> Flo
 def _executor(run: Run, turn: Turn, from_code: bool) -> Flow[str]:
     """Until the run has a home, two calls at once could each make a workspace on another executor."""
     while not (run.home or turn.ending or from_code) and any(
-        call.outcome is None and call.lane.split(".")[1] == "executor" for call in run.calls.values()
+        call.outcome is None and subjects.role_and_pool(call.lane)[0] == "executor" for call in run.calls.values()
     ):
         yield
     target = run.home or subjects.ANY_EXECUTOR

@@ -103,7 +103,7 @@ class Blobs:
         """On first use, since most deployments start with no large body."""
         config = {"name": _stream(bucket), "subjects": [f"$O.{bucket}.C.>", f"$O.{bucket}.M.>"], "storage": "file"}
         settings = {"discard": "new", "allow_rollup_hdrs": True, "allow_direct": True}
-        await self._bus.api(f"STREAM.CREATE.{_stream(bucket)}", config | settings)
+        await self._bus.create_stream(config | settings)
 
 
 def _stream(bucket: str) -> str:

@@ -10,7 +10,7 @@ from nats.aio.client import Client as Connection
 
 from headrace import ids
 from headrace.bus.connection import check_server
-from headrace.bus.jetstream import STREAM_NOT_FOUND, Bus, RefusedError
+from headrace.bus.jetstream import Bus
 from headrace.store.blobs import Blobs
 from headrace.store.index import Index
 from headrace.store.journal import Journal
@@ -61,17 +61,10 @@ async def open_deployment(
 
 async def _provision(bus: Bus, names: Subjects) -> Subjects:
     """Create the streams that are missing. Those that exist are left as their operator set them."""
-
-    async def create(config: dict[str, Any]) -> dict[str, Any]:
-        return await bus.api(f"STREAM.CREATE.{config['name']}", config)
-
-    try:
-        index = await bus.api(f"STREAM.INFO.{names.index_stream}")
-    except RefusedError as error:
-        if error.code != STREAM_NOT_FOUND:
-            raise
-        index = await create(stream_configs(names)[0])
+    index = await bus.stream_info(names.index_stream) or await bus.create_stream(stream_configs(names)[0])
     names = Subjects(names.root, int(index["config"]["metadata"]["headrace.shards"]))
     existing = (await bus.api("STREAM.NAMES", {"subject": f"{names.root}.>"}))["streams"] or []
-    await asyncio.gather(*(create(config) for config in stream_configs(names) if config["name"] not in existing))
+    await asyncio.gather(
+        *(bus.create_stream(config) for config in stream_configs(names) if config["name"] not in existing)
+    )
     return names

@@ -11,7 +11,7 @@ from headrace.errors import DamagedError
 from headrace.messages.base import FORMAT, decode_stored, encode
 from headrace.messages.entries import Body, Entry, Envelope, Fact
 from headrace.store.blobs import MAX_INLINE_BYTES, Blobs
-from headrace.subjects import Subjects, bucket_space
+from headrace.subjects import Subjects, bucket_space, role_and_pool
 
 _envelopes = msgspec.json.Decoder(Envelope)
 
@@ -94,5 +94,4 @@ class Journal:
 
 
 def _space(lane: str) -> str:
-    _, role, pool, _ = lane.split(".")
-    return bucket_space(role, pool)
+    return bucket_space(*role_and_pool(lane))

@@ -12,7 +12,7 @@ import msgspec
 
 from headrace import ids
 from headrace.bus import reader
-from headrace.bus.jetstream import STREAM_NOT_FOUND, RefusedError, Stored
+from headrace.bus.jetstream import Stored
 from headrace.messages.base import FORMAT, Data, decode_stored, encode
 from headrace.store.deployment import Deployment
 from headrace.store.ranking import Ranking
@@ -83,7 +83,7 @@ class StoredMemory:
         if await self._shelf(owner) is None:
             subjects = [self._names.memory("*", "*")]
             config = {"name": self._stream, "subjects": subjects, "storage": "file", "max_msgs_per_subject": 1}
-            await self._bus.api(f"STREAM.CREATE.{self._stream}", config)
+            await self._bus.create_stream(config)
         await self._write(owner, _key(text), text)
         shelf = await self._shelf(owner)
         if shelf and len(shelf.seqs) == self._capacity:
@@ -118,11 +118,7 @@ class StoredMemory:
 
     async def _shelf(self, owner: str) -> _Shelf | None:
         """Up to date. None until the deployment's first memory makes the stream."""
-        try:
-            stream = await self._bus.api(f"STREAM.INFO.{self._stream}")
-        except RefusedError as error:
-            if error.code != STREAM_NOT_FOUND:
-                raise
+        if (stream := await self._bus.stream_info(self._stream)) is None:
             return None
         shelf = self._shelves.pop(owner, None)
         if shelf is None or shelf.stream_created != stream["created"]:

@@ -16,6 +16,7 @@ from typing import IO, Self
 import nkeys
 
 from headrace.bus.embedded.binary import find_server
+from headrace.bus.embedded.locks import try_lock
 from headrace.errors import SetupError
 
 _START_SECS = 120
@@ -59,7 +60,7 @@ class EmbeddedServer:
     @property
     def is_running(self) -> bool:
         with suppress(FileNotFoundError), (self.folder / "server.lock").open("rb") as lock:
-            return not _try_lock(lock, fcntl.LOCK_SH)
+            return not try_lock(lock.fileno(), fcntl.LOCK_SH)
         return False
 
     def launch(self) -> None:
@@ -149,14 +150,6 @@ class EmbeddedServer:
         with (self.folder / name).open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield lock
-
-
-def _try_lock(file: IO[bytes], kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _free_port(preferred: int) -> int:
