@@ -4,9 +4,9 @@ import logging
 
 import msgspec
 
-from headrace.actors.driver import Delivery, Queue
-from headrace.actors.locks import KeyedLock
+from headrace.bus.driver import Delivery, Queue
 from headrace.errors import UsageError
+from headrace.locks import KeyedLock
 from headrace.messages.wire import Answer
 from headrace.store import runs
 from headrace.store.deployment import Deployment

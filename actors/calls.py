@@ -16,10 +16,10 @@ import msgspec
 from nats.aio.msg import Msg
 
 from headrace import subjects
-from headrace.actors.driver import Delivery
 from headrace.actors.live import LiveText
 from headrace.actors.nested import Nested
 from headrace.actors.site import Site
+from headrace.bus.driver import Delivery
 from headrace.errors import HeadraceError, NewerFormatError, UnavailableError
 from headrace.messages.entries import Call, Entry, Failed, Faulted, Outcome, Started, Unknown
 from headrace.messages.live import Stop

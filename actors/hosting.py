@@ -6,9 +6,9 @@ from importlib import import_module
 
 from nats.aio.client import Client as Connection
 
-from headrace.actors.driver import Driver
 from headrace.actors.runs import Runs
 from headrace.actors.site import Options, Site
+from headrace.bus.driver import Driver
 from headrace.errors import UsageError
 from headrace.store.deployment import Deployment, open_deployment
 

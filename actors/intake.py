@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from headrace import ids, subjects
-from headrace.actors.driver import Delivery, Queue
-from headrace.actors.locks import KeyedLock
+from headrace.bus.driver import Delivery, Queue
 from headrace.bus.jetstream import Stored
 from headrace.errors import DamagedError, UsageError
+from headrace.locks import KeyedLock
 from headrace.messages.base import FORMAT, encode, too_deep
 from headrace.messages.entries import Rejected, Submitted
 from headrace.messages.index import Marker

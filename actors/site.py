@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from headrace import ids
-from headrace.actors.driver import Delivery, Driver, Queue
 from headrace.actors.runs import Runs
 from headrace.agent.folder import LoadedAgent
+from headrace.bus.driver import Delivery, Driver, Queue
 from headrace.messages.config import Pools
 from headrace.messages.mcp import Mcp
 from headrace.messages.sandbox import SandboxPolicy

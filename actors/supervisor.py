@@ -9,10 +9,10 @@ from functools import partial
 from headrace import subjects
 from headrace.actors import answers, intake, sending, timers
 from headrace.actors.abandon import abandon
-from headrace.actors.driver import Delivery
-from headrace.actors.locks import KeyedLock
 from headrace.actors.runs import MAX_RUNS, Cached, Runs
 from headrace.actors.site import Site
+from headrace.bus.driver import Delivery
+from headrace.locks import KeyedLock
 from headrace.messages.entries import Call, Closed, Entry
 from headrace.run.state import Owed, Run
 from headrace.store.deployment import Deployment

@@ -3,8 +3,8 @@
 import time
 
 from headrace import subjects
-from headrace.actors.driver import Delivery, NotYet
 from headrace.actors.site import Site
+from headrace.bus.driver import Delivery, NotYet
 from headrace.messages.entries import Faulted, Wake, Woke
 
 _WINDOW = 256

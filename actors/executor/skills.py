@@ -10,7 +10,7 @@ from secrets import token_hex
 from headrace import ids
 from headrace.actors.executor.claims import opened
 from headrace.actors.executor.folders import Folders, unpack
-from headrace.actors.locks import KeyedLock
+from headrace.locks import KeyedLock
 from headrace.store.blobs import Blobs
 
 _LINK = "skills"

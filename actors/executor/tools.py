@@ -17,11 +17,11 @@ from headrace.actors.executor.nested_queue import NestedQueue
 from headrace.actors.executor.servers import Servers
 from headrace.actors.executor.skills import SkillFiles
 from headrace.actors.executor.specs import Specs
-from headrace.actors.locks import KeyedLock
 from headrace.actors.site import Site
 from headrace.agent import builtin
 from headrace.agent.code_execution import RunPython
 from headrace.errors import DamagedError, SetupError
+from headrace.locks import KeyedLock
 from headrace.messages.autonomy import ERRANDS
 from headrace.messages.entries import CallHook, CallTool, Failed, Locate, Outcome, Returned, Unknown
 from headrace.messages.revision import Workspace

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from headrace.actors.locks import KeyedLock
 from headrace.bus.jetstream import Bus
+from headrace.locks import KeyedLock
 
 
 class SharedValues:

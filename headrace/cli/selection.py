@@ -9,7 +9,7 @@ from typing import get_args
 import msgspec
 
 from headrace.actors import intake
-from headrace.actors.driver import Delivery
+from headrace.bus.driver import Delivery
 from headrace.bus.jetstream import RefusedError, Stored
 from headrace.cli import output
 from headrace.cli.batches import is_taken_in, load_batch
