@@ -58,7 +58,7 @@ class Workspace(Data, frozen=True):
     of_run: str | None = None
     """For a reviewer: the run whose files these are."""
     home: str | None = None
-    """With `of_run`: the executor that holds them."""
+    """In an order, and with `of_run`: the executor that holds them."""
 
 
 class Plan(Data, frozen=True):

@@ -12,6 +12,8 @@ from headrace.messages.hooks import Event, EventName, Hook, Http, Shell
 from headrace.run import budgets, matchers
 from headrace.run.arguments import ValidCall, not_run
 from headrace.run.calls import perform, together
+from headrace.run.files import workspace_now
+from headrace.run.placement import executor_target
 from headrace.run.state import Ending, Flow, Run, Turn
 
 LOST = "Its worker was lost after it had started, so its outcome is unknown. It was not run again."
@@ -85,7 +87,7 @@ class Watch:
 
         def order(lane: int, after: int) -> Locate:
             return Locate(
-                call_id, lane, after, True, tool=call.tool, arguments=call.arguments, workspace=turn.plan.workspace
+                call_id, lane, after, True, tool=call.tool, arguments=call.arguments, workspace=workspace_now(run, turn)
             )
 
         target = yield from _executor(run, turn, self.from_code)
@@ -155,7 +157,7 @@ def _ask(run: Run, turn: Turn, hook: Hook, event: Event, from_code: bool) -> Flo
             role, target = "model", turn.plan.agent
     if hook not in turn.behaviour.hooks:
         return None
-    call_id, workspace = run.next_id(), turn.plan.workspace if role == "executor" else None
+    call_id, workspace = run.next_id(), workspace_now(run, turn) if role == "executor" else None
 
     def order(lane: int, after: int) -> CallHook:
         return CallHook(call_id, lane, after, role == "model", hook=hook, event=event, workspace=workspace)
@@ -173,8 +175,7 @@ def _executor(run: Run, turn: Turn, from_code: bool) -> Flow[str]:
         call.outcome is None and subjects.role_and_pool(call.lane)[0] == "executor" for call in run.calls.values()
     ):
         yield
-    target = run.home or subjects.ANY_EXECUTOR
-    return subjects.nested_target(target) if from_code else target
+    return executor_target(run, turn, from_code=from_code)
 
 
 def _notes(hook: Hook, said: Hooked) -> list[str]:

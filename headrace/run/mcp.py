@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import structs
 
-from headrace import ids, subjects
+from headrace import ids
 from headrace.messages.autonomy import Risk
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Behaviour, Rule
@@ -15,6 +15,8 @@ from headrace.messages.mcp import McpCall, McpServer, McpTool, prefix, undotted
 from headrace.messages.revision import Plan, Route, ToolSpec
 from headrace.run import matchers
 from headrace.run.calls import perform, together
+from headrace.run.files import workspace_now
+from headrace.run.placement import executor_target
 from headrace.run.state import Flow, Run, Turn
 
 MAX_NAME_CHARS = 64
@@ -109,11 +111,11 @@ def _list(run: Run, turn: Turn, plan: Plan, name: str) -> Flow[None]:
     asked = _call(plan, name, None, digest(run.mcp_tools[name]) if name in run.mcp_tools else "")
 
     def order(lane: int, after: int) -> CallTool:
-        workspace = plan.workspace if asked.program else None
+        workspace = workspace_now(run, turn) if asked.program else None
         return CallTool(call, lane, after, True, tool=f"mcp__{name}", arguments={}, workspace=workspace, mcp=asked)
 
     if asked.program:
-        outcome, _ = yield from perform(run, turn, "executor", run.home or subjects.ANY_EXECUTOR, order)
+        outcome, _ = yield from perform(run, turn, "executor", executor_target(run, turn), order)
     else:
         outcome, _ = yield from perform(run, turn, "host", str(turn.plan.code), order)
     if not isinstance(outcome, Returned):

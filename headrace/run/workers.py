@@ -29,7 +29,9 @@ from headrace.messages.mcp import undotted
 from headrace.run import autonomy, mcp
 from headrace.run.arguments import ValidCall, not_run
 from headrace.run.calls import perform
+from headrace.run.files import workspace_now
 from headrace.run.hooks import Watch
+from headrace.run.placement import executor_target
 from headrace.run.state import Flow, Run, Turn
 
 UNKNOWN = (
@@ -50,12 +52,12 @@ def call_tool(
     run: Run, turn: Turn, call: ValidCall, active: tuple[str, ...] = (), *, from_code: bool = False
 ) -> Flow[tuple[Outcome, ToolResult]]:
     """`active` are the tools that the model's own code may call from it."""
-    plan, route = turn.plan, call.route
+    route = call.route
     role: WorkerRole = "executor" if route.role == "executor" else "host"
     remote = mcp.target(turn, call.tool)
 
     def order(lane: int, after: int) -> CallTool:
-        workspace = plan.workspace if role == "executor" else None
+        workspace = workspace_now(run, turn) if role == "executor" else None
         return CallTool(
             call.id,
             lane,
@@ -152,10 +154,7 @@ def _serving(
     from_code: bool = False,
 ) -> Flow[tuple[Outcome, bool]]:
     """`perform`, and meanwhile the calls that the worker asks for, one at a time."""
-    home = run.home or turn.plan.workspace.home
-    target = (home or subjects.ANY_EXECUTOR) if role == "executor" else str(turn.plan.code)
-    if from_code and role == "executor":
-        target = subjects.nested_target(target)
+    target = executor_target(run, turn, from_code=from_code) if role == "executor" else str(turn.plan.code)
     main: Flow[tuple[Outcome, bool]] | None = perform(run, turn, role, target, order)
     nested: Flow[None] | None = None
     served = 0
