@@ -48,7 +48,7 @@ class _Seen:
     node: Folder = field(default_factory=lambda: _NOTHING)
 
 
-_NOTHING = folder(-1, {})
+_NOTHING: Folder = folder(-1, {})
 
 
 class Tree:
