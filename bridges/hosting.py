@@ -1,0 +1,115 @@
+"""Hosting bridges in a process, behind one HTTP listener."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from headrace.bus.driver import Driver
+from headrace.client import Client
+from headrace.errors import SetupError, UsageError
+from headrace.messages.bridges import Bridges
+from headrace.messages.config import Config
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+KINDS = Bridges.__struct_fields__
+"""Each is a module here with a `start(host)`, imported only by a process that hosts it."""
+DEFAULT_ADDRESS = "127.0.0.1:8080"
+
+_LEASE_SECS = 2
+
+
+@dataclass(kw_only=True)
+class Host:
+    """What the bridges in one process share."""
+
+    client: Client
+    driver: Driver
+    config: Config
+    agent: str | None
+    """The name of the agent whose folder the process was given."""
+    data: Path | None
+    address: tuple[str, int]
+    url: str | None = None
+    """Where the listener is, once it is up. There is none unless a bridge added a route."""
+    troubles: dict[str, str] = field(default_factory=dict)
+    """Why a bridge cannot hear its platform at the moment, by the bridge's name."""
+
+    @cached_property
+    def app(self) -> "web.Application":
+        """Add routes while starting. A body may have 1 MiB, unless its handler clones the request with more."""
+        from aiohttp import web
+
+        return web.Application()
+
+
+Start = Callable[[Host], AbstractAsyncContextManager[object]]
+
+
+def module_of(kind: str) -> ModuleType:
+    if kind not in KINDS:
+        raise UsageError(f"There is no bridge {kind!r}. The bridges are: {', '.join(KINDS)}.")
+    return import_module(f"headrace.bridges.{kind}")
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    """`HOST:PORT`, or a port alone for loopback."""
+    host, _, port = text.strip().rpartition(":")
+    if not (port.isdecimal() and len(port) < 6 and int(port) < 1 << 16) or "/" in host:
+        raise UsageError(f"{text!r} is not an address to listen on. Write HOST:PORT, as in {DEFAULT_ADDRESS}.")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+@asynccontextmanager
+async def serve(
+    client: Client,
+    bridges: Iterable[str | Start],
+    config: Config | None = None,
+    *,
+    http: str | None = None,
+    agent: str | None = None,
+    data: Path | None = None,
+    drain_secs: float = 3,
+) -> AsyncIterator[Host]:
+    """Run bridges for the length of the block. Each is a kind, or a `start` of your own."""
+    address = parse_address(http or DEFAULT_ADDRESS)
+    starts: list[Start] = [module_of(each).start if isinstance(each, str) else each for each in bridges]
+    driver = Driver(client.deployment.bus, _LEASE_SECS)
+    host = Host(client=client, driver=driver, config=config or Config(), agent=agent, data=data, address=address)
+    async with AsyncExitStack() as stack:
+        try:
+            for start in starts:
+                await stack.enter_async_context(start(host))
+            if starts:
+                if host.app.router.routes():
+                    await stack.enter_async_context(_listening(host, drain_secs))
+                await driver.start()
+            yield host
+        finally:
+            await driver.drain(drain_secs)
+
+
+@asynccontextmanager
+async def _listening(host: Host, drain_secs: float) -> AsyncIterator[None]:
+    from aiohttp import web
+
+    # No access log: a path or a query can hold a secret.
+    runner = web.AppRunner(host.app, access_log=None, shutdown_timeout=max(drain_secs, 0.1))
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, *host.address).start()
+        except (OSError, UnicodeError) as error:
+            where = ":".join(map(str, host.address))
+            raise SetupError(f"Cannot listen on {where}: {error}. Choose another address with --http.") from None
+        name, port, *_ = runner.addresses[0]
+        host.url = f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,48 @@
+"""`[bridges]`: the outside channels that `up` hosts. Their secrets are in variables, and never here."""
+
+from typing import Literal
+
+from headrace.messages.base import Data
+from headrace.messages.behaviour import Name, OnBusy
+
+
+class Chat(Data, frozen=True, forbid_unknown_fields=True):
+    """What every chat bridge can be told."""
+
+    allow: tuple[str, ...] = ()
+    """The user ids that may start runs and decide requests, or `*` for everyone."""
+    agent: Name | None = None
+    """Who answers where no route matches. Unset, the folder's agent, or else the only one published."""
+    routes: dict[str, Name] = {}
+    """From a channel, or a glob, to its agent. The first that matches counts."""
+    post_to: tuple[str, ...] = ()
+    """Channels, or globs, in which the bridge may post without having been spoken to."""
+    on_busy: OnBusy = "steer"
+    """What becomes of a message that arrives during a turn."""
+
+
+class Slack(Chat, frozen=True):
+    groups: tuple[str, ...] = ()
+    """The ids of user groups whose members count as allowed."""
+    mode: Literal["auto", "events", "socket"] = "auto"
+    """How events arrive. `auto` is Socket Mode if `SLACK_APP_TOKEN` is set."""
+
+
+class Http(Data, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Bridges(Data, frozen=True, forbid_unknown_fields=True):
+    slack: Slack | None = None
+    """With this table, `up` hosts the Slack bridge."""
+    telegram: Chat | None = None
+    """The same for Telegram."""
+    github: Chat | None = None
+    """The same for GitHub."""
+    discord: Chat | None = None
+    """The same for Discord."""
+    http: Http | None = None
+    """The same for the HTTP API."""
+
+    def configured(self) -> list[str]:
+        return [kind for kind in self.__struct_fields__ if getattr(self, kind) is not None]
