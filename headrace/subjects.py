@@ -128,6 +128,9 @@ class Subjects:
     def memory(self, owner_key: str, text_key: str) -> str:
         return f"{self.root}.memory.{owner_key}.{text_key}"
 
+    def bridge(self, name: str, rest: str) -> str:
+        return f"{self.root}.bridge.{name}.{rest}"
+
     def shard(self, run: str) -> int:
         return int(run[:4], 16) % self.shards
 
@@ -172,6 +175,9 @@ class Subjects:
     @property
     def meter_stream(self) -> str:
         return self.stream("METERS")
+
+    def bridge_stream(self, name: str) -> str:
+        return self.stream(f"BRIDGE_{name}")
 
     def run_stream(self, shard: int) -> str:
         return self.stream(f"RUNS_{shard}")

@@ -25,6 +25,10 @@ Drain = Annotated[
     float, Option(min=0, envvar="HEADRACE_DRAIN_SECS", help="How long calls in progress get to end after SIGTERM.")
 ]
 
+Http = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Where the HTTP API and webhooks listen. By default 127.0.0.1:8080.")
+]
+
 
 def _version(asked: bool) -> None:
     if asked:
@@ -68,6 +72,7 @@ async def up(
     target: Target,
     model: Model = None,
     without: Annotated[str, Option(metavar="KIND,...", help="Leave these actors to other processes.")] = "",
+    http: Http = None,
     log_activity: Annotated[bool, Option("--log-activity", help="Log what runs do, on stderr.")] = False,
     sandbox: Sandbox = None,
     autonomy: Autonomy = None,
@@ -77,14 +82,15 @@ async def up(
     server = target.server(find=False)
     from headrace.cli.hosting import up
 
-    await up(target, server, without, model, sandbox, drain_secs, log_activity, autonomy)
+    await up(target, server, without, model, sandbox, drain_secs, log_activity, autonomy, http)
 
 
 @command(app, project="tell")
 async def actor(
     target: Target,
-    kinds: Annotated[list[str], Argument(metavar="KIND...", help="supervisor, model, executor or host.")],
+    kinds: Annotated[list[str], Argument(metavar="KIND...", help="An actor such as executor, or a bridge.")],
     pool: Annotated[str | None, Option(metavar="NAME", help="Serve this pool, not the agent's.")] = None,
+    http: Http = None,
     model: Model = None,
     sandbox: Sandbox = None,
     drain_secs: Drain = 30,
@@ -92,7 +98,7 @@ async def actor(
     """Host only these actors."""
     from headrace.cli.hosting import actor
 
-    await actor(target, kinds, pool, model, sandbox, drain_secs)
+    await actor(target, kinds, pool, model, sandbox, drain_secs, http)
 
 
 @command(app, project="tell")
@@ -171,11 +177,15 @@ async def show(target: Target, run: RunId) -> None:
 
 
 @command(app, project="ignore")
-async def init(target: Target, folder: Annotated[Path | None, Argument(metavar="[DIR]")] = None) -> None:
+async def init(
+    target: Target,
+    folder: Annotated[Path | None, Argument(metavar="[DIR]")] = None,
+    bridge: Annotated[str | None, Option(metavar="NAME", help="Also print how to connect this platform.")] = None,
+) -> None:
     """Make an agent's folder, by default in the working directory."""
     from headrace.cli.init import init
 
-    init(target, folder or target.agent or Path())
+    init(target, folder or target.agent or Path(), bridge)
 
 
 @command(app, project="tell")

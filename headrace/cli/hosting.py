@@ -7,8 +7,8 @@ import msgspec
 
 from headrace import ids
 from headrace.actors import KINDS, Options, serve
-from headrace.actors.hosting import checked_kinds
 from headrace.agent.folder import LoadedAgent, load_agent, read_config, with_backend
+from headrace.bridges import hosting as bridges
 from headrace.bus.connection import without_secrets
 from headrace.bus.embedded import EmbeddedServer
 from headrace.cli import output
@@ -30,22 +30,30 @@ async def up(
     drain: float,
     log: bool,
     autonomy: str | None,
+    http: str | None,
 ) -> None:
-    left_out = checked_kinds(without.replace(",", " ").split())
-    kinds = [kind for kind in KINDS if kind not in left_out]
+    left_out = _checked(without.replace(",", " ").split())
     agent = load_agent(target.agent, model=model, sandbox=sandbox, autonomy=autonomy)
+    wanted = [*KINDS, *agent.revision.config.bridges.configured(), *(["http"] if http else [])]
+    kinds = [kind for kind in dict.fromkeys(wanted) if kind not in left_out]
     if "model" in kinds:
         from headrace.actors.model import check_model
 
         for config in agent.model_configs():
             check_model(config)
-    await _host(target, server, kinds, agent, agent.revision.config, drain, publish=True, log=log)
+    await _host(target, server, kinds, agent, agent.revision.config, drain, http, publish=True, log=log)
 
 
 async def actor(
-    target: Target, kinds: list[str], pool: str | None, model: str | None, sandbox: str | None, drain: float
+    target: Target,
+    kinds: list[str],
+    pool: str | None,
+    model: str | None,
+    sandbox: str | None,
+    drain: float,
+    http: str | None,
 ) -> None:
-    kinds = checked_kinds(",".join(kinds).split(","))
+    kinds = _checked(",".join(kinds).split(","))
     if pool and is_private(ids.checked_name("a pool", pool)):
         raise UsageError(f"The pool {pool} belongs to a `headrace run` command. Choose another name.")
     if "host" in kinds and not target.agent:
@@ -57,7 +65,7 @@ async def actor(
     config = agent.revision.config if agent else with_backend(read_config(target.agent), sandbox)
     if pool:
         config = msgspec.structs.replace(config, pools=Pools.all(pool))
-    await _host(target, server, kinds, agent, config, drain, publish=bool(model))
+    await _host(target, server, kinds, agent, config, drain, http, publish=bool(model))
 
 
 async def publish(target: Target, model: str | None, sandbox: str | None, autonomy: str | None) -> None:
@@ -71,6 +79,14 @@ async def publish(target: Target, model: str | None, sandbox: str | None, autono
         output.line(f"Published {revision.name} at revision {revision.id}.")
 
 
+def _checked(kinds: list[str]) -> list[str]:
+    known = (*KINDS, *bridges.KINDS)
+    for kind in kinds:
+        if kind not in known:
+            raise UsageError(f"There is no actor {kind!r}. The actors are: {', '.join(known)}.")
+    return list(dict.fromkeys(kinds))
+
+
 async def _host(
     target: Target,
     server: str | EmbeddedServer,
@@ -78,6 +94,7 @@ async def _host(
     agent: LoadedAgent | None,
     config: Config,
     drain_secs: float,
+    http: str | None,
     *,
     publish: bool,
     log: bool = False,
@@ -95,9 +112,15 @@ async def _host(
         if agent:
             await _offer(client.deployment, agent, publish, shared=bool(target.nats or target.data))
         activity = client.log_activity(_activity_logger()) if log else nullcontext()
-        async with activity, serve(client.connection, options, kinds) as actors:
+        outer = [kind for kind in kinds if kind in bridges.KINDS]
+        name = agent.revision.name if agent else target.agent_name
+        async with (
+            activity,
+            bridges.serve(client, outer, config, http=http, agent=name, data=target.data_folder) as host,
+            serve(client.connection, options, [kind for kind in kinds if kind not in outer]) as actors,
+        ):
             signals = Signals(patient=True)
-            _announce(target, server, kinds, agent)
+            _announce(target, server, kinds, agent, host.url)
             await signals.race(actors, None, drain_secs)
 
 
@@ -119,13 +142,18 @@ async def _offer(deployment: Deployment, agent: LoadedAgent, publish: bool, *, s
         )
 
 
-def _announce(target: Target, server: str | EmbeddedServer, kinds: list[str], agent: LoadedAgent | None) -> None:
+def _announce(
+    target: Target, server: str | EmbeddedServer, kinds: list[str], agent: LoadedAgent | None, http: str | None
+) -> None:
     url = ",".join(map(without_secrets, server.split(","))) if isinstance(server, str) else server.url
     seed_file = None if isinstance(server, str) else str(server.seed_file)
     name = agent.revision.name if agent else None
     if target.json:
-        output.json({"status": "ready", "actors": kinds, "agent": name, "nats": url, "nkey_seed_file": seed_file})
+        where = {"nats": url, "nkey_seed_file": seed_file, "http": http}
+        output.json({"status": "ready", "actors": kinds, "agent": name} | where)
         return
+    if http:
+        output.line(f"Listening on {http}")
     output.line(f"ready: {', '.join(kinds) or 'no actors'}{f' for {name}' if name else ''} on {url}", "green")
     if seed_file:
         output.line(f"Other NATS clients sign in with the NKey seed in {seed_file}", "dim")

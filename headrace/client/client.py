@@ -18,7 +18,7 @@ from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.embedded.home import default_data
 from headrace.bus.jetstream import Stored
 from headrace.bus.reach import reach
-from headrace.client import activity, control, logger, results, runs
+from headrace.client import activity, control, logger, posts, results, runs
 from headrace.client.results import TypedResult
 from headrace.client.revisions import Release, releases, roll_back
 from headrace.client.smoothing import Chunking, smoothed
@@ -171,6 +171,13 @@ class Client:
     async def retry(self, run_id: str) -> Ticket:
         """Go on from where the last turn failed or was cancelled."""
         return await self._command(run_id, "retry")
+
+    async def post(self, destination: str, text: str, key: str, run_id: str | None = None) -> bool:
+        """Store a text for a bridge to deliver. False if this `key` was posted there before, which adds nothing.
+
+        With `run_id`, replies to the text continue that run.
+        """
+        return await posts.post(self.deployment, destination, text, key, run_id)
 
     async def activity(
         self,

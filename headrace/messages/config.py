@@ -4,6 +4,7 @@ from typing import Literal
 
 from headrace.messages.base import Data
 from headrace.messages.behaviour import Behaviour, Name
+from headrace.messages.bridges import Bridges
 from headrace.messages.mcp import Mcp
 from headrace.messages.models import Endpoint as Endpoint
 from headrace.messages.sandbox import SandboxPolicy
@@ -50,5 +51,6 @@ class Config(Behaviour, frozen=True):
     web_search: WebSearch = WebSearch()
     mcp: Mcp = Mcp()
     """Servers whose tools the agent has."""
+    bridges: Bridges = Bridges()
     pools: Pools = Pools()
     sandbox: SandboxPolicy = SandboxPolicy()

@@ -43,6 +43,7 @@ class Submitted(Tagged, frozen=True, tag="submitted"):
     options: TaskOptions | None = None
     command: Command | None = None
     parent: Parent | None = None
+    reply_to: str | None = None
 
 
 class Rejected(Tagged, frozen=True, tag="rejected"):
@@ -53,6 +54,7 @@ class Rejected(Tagged, frozen=True, tag="rejected"):
     error: str
     sent: str
     metadata: dict[str, Any] = {}
+    reply_to: str | None = None
 
 
 class CancelRequested(Tagged, frozen=True, tag="cancel_requested"):

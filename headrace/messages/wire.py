@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from headrace.errors import UsageError
 from headrace.messages.base import MAX_DEPTH, Data, encode, too_deep
 from headrace.messages.behaviour import Generation, OnBusy
+from headrace.messages.posts import Destination
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_METADATA_BYTES = 64 << 10
@@ -65,6 +66,8 @@ class Task(Data, frozen=True, forbid_unknown_fields=True):
     options: TaskOptions | None = None
     command: Command | None = None
     """In place of `text`: something to do with the run's conversation."""
+    reply_to: ForeignId | None = None
+    """Where a bridge is to deliver its results, such as `slack:C123`."""
 
 
 class Answer(Data, frozen=True, forbid_unknown_fields=True):
@@ -104,6 +107,8 @@ def checked_task(task: Task) -> Task:
         raise UsageError(f"The command `{task.command}` needs a `run_id` or an `address`.")
     if task.run_id and task.address:
         raise UsageError("A task has both `run_id` and `address`. Give one of them.")
+    if task.reply_to is not None:
+        Destination.parse(task.reply_to)
     options = task.options or TaskOptions()
     if any(map(too_deep, (task.metadata, task.context, task.output_schema, *msgspec.structs.astuple(options)))):
         raise UsageError(f"The task has JSON that is nested more than {MAX_DEPTH} deep. Flatten it.")
@@ -157,5 +162,6 @@ class Result(Struct, frozen=True, kw_only=True):
     requests: tuple[Request, ...] = ()
     usage: Usage = Usage()
     verification: dict[str, Any] | None = None
+    reply_to: str | None = None
     blob: str | None = None
     """Set when this copy had to be cut to fit one message: the object that holds the whole result."""

@@ -169,7 +169,12 @@ def _next_turn(run: Run) -> Turn:
     last, before = run.last_task, run.last_turn
     if task.command == "retry" and last and before and run.history and run.result and run.result.state != "completed":
         turn.task = structs.replace(
-            last, task_id=task.task_id, plan=task.plan, command="retry", metadata=task.metadata or last.metadata
+            last,
+            task_id=task.task_id,
+            plan=task.plan,
+            command="retry",
+            metadata=task.metadata or last.metadata,
+            reply_to=task.reply_to or last.reply_to,
         )
         turn.earlier_senders = (*before.senders, *filter(None, [task.principal]))
         turn.earlier_steps = before.earlier_steps + before.spent.steps
