@@ -15,11 +15,11 @@ from headrace.actors.model.slots import Slots
 from headrace.actors.model.target import Target
 from headrace.bus.jetstream import Bus
 from headrace.messages.base import FORMAT, Data, encode
+from headrace.store import streams
 from headrace.subjects import Subjects
 
 T = TypeVar("T")
 
-_KEPT_SECS = 7 * 86_400
 _MARGIN = 2
 """Room is kept for each call in progress to cost so many times the day's dearest."""
 _MAX_CALLS = 4096
@@ -38,7 +38,7 @@ class Limits:
         self._bus = bus
         self._names = names
         self._slots = Slots(bus, names)
-        self._meters = SharedValues(bus, names.meter_stream, names.meter(">"), _KEPT_SECS)
+        self._meters = SharedValues(bus, streams.meters(names))
 
     async def aclose(self) -> None:
         await self._slots.aclose()

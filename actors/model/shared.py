@@ -4,21 +4,16 @@ from typing import Any
 
 from headrace.bus.jetstream import Bus
 from headrace.locks import KeyedLock
+from headrace.store.streams import StreamConfig
 
 
 class SharedValues:
     """Made on first use, since most deployments set no such limit."""
 
-    def __init__(self, bus: Bus, stream: str, subjects: str, max_age_secs: float) -> None:
-        self.stream = stream
+    def __init__(self, bus: Bus, config: StreamConfig) -> None:
+        self.stream: str = config["name"]
         self._bus = bus
-        self._config = {
-            "name": stream,
-            "subjects": [subjects],
-            "storage": "file",
-            "max_msgs_per_subject": 1,
-            "max_age": int(max_age_secs * 1e9),
-        }
+        self._config = config
         self.in_line = KeyedLock()
         """A process asks for one of its calls at a time, in order of arrival, however many wait."""
 

@@ -12,9 +12,9 @@ from nats.aio.subscription import Subscription
 from headrace.actors.model.shared import SharedValues
 from headrace.bus.jetstream import Bus
 from headrace.errors import HeadraceError
+from headrace.store import streams
 from headrace.subjects import Subjects
 
-LEASE_SECS = 5.0
 _RENEW_SECS = 1.0
 _LOOK_SECS = 0.5
 """A slot that expires is announced by no one."""
@@ -24,7 +24,7 @@ class Slots:
     def __init__(self, bus: Bus, names: Subjects) -> None:
         self._bus = bus
         self._names = names
-        self._values = SharedValues(bus, names.slot_stream, names.slot("*", "*"), LEASE_SECS)
+        self._values = SharedValues(bus, streams.slots(names))
         self._keepers: set[asyncio.Task[None]] = set()
         self._freed: dict[str, asyncio.Event] = {}
         self._hearing: Subscription | None = None

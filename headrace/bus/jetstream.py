@@ -102,6 +102,8 @@ class Bus:
     def __init__(self, connection: Connection, patience_secs: float | None) -> None:
         self.connection = connection
         self.patience_secs = patience_secs
+        self.replicas = 1
+        """For the streams that it creates."""
         self._inbox = connection.new_inbox()
         self._tokens = count()
         self._warned_at = -math.inf
@@ -161,7 +163,7 @@ class Bus:
             return None
 
     async def create_stream(self, config: Mapping[str, object]) -> dict[str, Any]:
-        return await self.api(f"STREAM.CREATE.{config['name']}", config)
+        return await self.api(f"STREAM.CREATE.{config['name']}", {"num_replicas": self.replicas, **config})
 
     async def send(self, subject: str, data: bytes = b"", reply: str = "") -> None:
         """Publish on core NATS, at most once. Nothing is kept for a server that is away."""

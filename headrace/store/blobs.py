@@ -14,6 +14,7 @@ import msgspec
 from headrace import ids
 from headrace.bus.jetstream import STREAM_NOT_FOUND, Bus, RefusedError
 from headrace.errors import DamagedError
+from headrace.store import streams
 from headrace.subjects import Subjects
 
 MAX_INLINE_BYTES = 256 << 10
@@ -47,7 +48,7 @@ class Blobs:
             if found:
                 return name
             if seq is None:
-                await self._create(bucket)
+                await self._bus.create_stream(streams.bucket(bucket))
             starts = range(0, len(content), _CHUNK_BYTES)
             digest = "SHA-256=" + urlsafe_b64encode(sha256(content).digest()).decode()
             ours = _Object(name, bucket, token_hex(11), len(content), len(starts), digest)
@@ -57,7 +58,7 @@ class Blobs:
             while not (found or await self._bus.append(_described(bucket, name), msgspec.json.encode(ours), seq or 0)):
                 found, seq = await self._find(bucket, name)
             if found and found.nuid != ours.nuid:  # Another writer of the same content came first.
-                await self._bus.api(f"STREAM.PURGE.{_stream(bucket)}", {"filter": _chunks(ours)})
+                await self._bus.api(f"STREAM.PURGE.{streams.bucket_stream(bucket)}", {"filter": _chunks(ours)})
         return name
 
     async def get(self, space: str, name: str) -> bytes:
@@ -67,7 +68,7 @@ class Blobs:
             found, _ = await self._find(bucket, name)
             seq = 0
             while found and len(chunks) < found.chunks:
-                if (chunk := await self._bus.next(_stream(bucket), _chunks(found), seq)) is None:
+                if (chunk := await self._bus.next(streams.bucket_stream(bucket), _chunks(found), seq)) is None:
                     break
                 seq = chunk.seq
                 chunks.append(chunk.data)
@@ -79,14 +80,16 @@ class Blobs:
     async def _add_chunk(self, stored: _Object, chunk: bytes, tail: int) -> int:
         """Nobody else writes on this subject, so a chunk in the way is this one, whose answer was lost."""
         while not (seq := await self._bus.append(_chunks(stored), chunk, tail)):
-            if (last := await self._bus.last(_stream(stored.bucket), _chunks(stored))) and last.seq != tail:
+            if (
+                last := await self._bus.last(streams.bucket_stream(stored.bucket), _chunks(stored))
+            ) and last.seq != tail:
                 return last.seq
         return seq
 
     async def _find(self, bucket: str, name: str) -> tuple[_Object | None, int | None]:
         """The object, and the last sequence of its description, which is None if there is no bucket."""
         try:
-            stored = await self._bus.last(_stream(bucket), _described(bucket, name))
+            stored = await self._bus.last(streams.bucket_stream(bucket), _described(bucket, name))
         except RefusedError as error:
             if error.code != STREAM_NOT_FOUND:
                 raise
@@ -98,16 +101,6 @@ class Blobs:
         except msgspec.DecodeError:
             return None, stored.seq
         return None if found.deleted else found, stored.seq
-
-    async def _create(self, bucket: str) -> None:
-        """On first use, since most deployments start with no large body."""
-        config = {"name": _stream(bucket), "subjects": [f"$O.{bucket}.C.>", f"$O.{bucket}.M.>"], "storage": "file"}
-        settings = {"discard": "new", "allow_rollup_hdrs": True, "allow_direct": True}
-        await self._bus.create_stream(config | settings)
-
-
-def _stream(bucket: str) -> str:
-    return f"OBJ_{bucket}"
 
 
 def _described(bucket: str, name: str) -> str:

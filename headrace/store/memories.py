@@ -14,6 +14,7 @@ from headrace import ids
 from headrace.bus import reader
 from headrace.bus.jetstream import Stored
 from headrace.messages.base import FORMAT, Data, decode_stored, encode
+from headrace.store import streams
 from headrace.store.deployment import Deployment
 from headrace.store.ranking import Ranking
 
@@ -81,9 +82,7 @@ class StoredMemory:
     async def remember(self, owner: str, text: str) -> None:
         """A text that is there already, in any letter case, only becomes the most recent."""
         if await self._shelf(owner) is None:
-            subjects = [self._names.memory("*", "*")]
-            config = {"name": self._stream, "subjects": subjects, "storage": "file", "max_msgs_per_subject": 1}
-            await self._bus.create_stream(config)
+            await self._bus.create_stream(streams.memories(self._names))
         await self._write(owner, _key(text), text)
         shelf = await self._shelf(owner)
         if shelf and len(shelf.seqs) == self._capacity:

@@ -1,0 +1,70 @@
+"""Making a deployment's streams and buckets before any actor needs them."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from headrace import subjects
+from headrace.bus.jetstream import Bus, RefusedError
+from headrace.errors import SetupError
+from headrace.store import streams
+from headrace.subjects import Subjects
+
+_NOT_CLUSTERED = 10074
+_NO_PEERS = 10005
+
+
+class Provisioned(Struct, frozen=True):
+    replicas: int
+    pools: list[str]
+    created: list[str]
+    changed: list[str]
+
+
+async def provision(bus: Bus, root: str, pools: Iterable[str], replicas: int | None) -> Provisioned:
+    """Safe to repeat. Without `replicas`, streams keep theirs and new ones get as many as the index has."""
+    names = Subjects(root)
+    index = await bus.stream_info(names.index_stream)
+    if index:
+        names = Subjects(root, int(index["config"]["metadata"]["headrace.shards"]))
+    done = Provisioned(replicas or (index["config"]["num_replicas"] if index else 1), sorted(set(pools)), [], [])
+    spaces = [subjects.BODIES, *(subjects.bucket_space("executor", pool) for pool in done.pools)]
+    wanted = [*streams.essential(names), streams.memories(names), streams.slots(names), streams.meters(names)]
+    wanted += [streams.bucket(names.stream(space)) for space in spaces]
+    try:
+        for config in wanted:
+            if not await bus.stream_info(config["name"]):
+                await bus.create_stream(config | {"num_replicas": done.replicas})
+                done.created.append(config["name"])
+        for name in await _existing(bus, names) if replicas else ():
+            config = (await bus.api(f"STREAM.INFO.{name}"))["config"]
+            if config["num_replicas"] != replicas:
+                _require_cluster(bus, done.replicas)
+                await bus.api(f"STREAM.UPDATE.{name}", config | {"num_replicas": replicas})
+                done.changed.append(name)
+    except RefusedError as error:
+        if error.code not in (_NOT_CLUSTERED, _NO_PEERS):
+            raise
+        raise _too_few(done.replicas) from None
+    return done
+
+
+async def _existing(bus: Bus, names: Subjects) -> list[str]:
+    """By subject, since another root's names can start like this one's."""
+    found: list[str] = []
+    for subject in (f"{names.root}.>", "$O.*.M.>"):
+        found += (await bus.api("STREAM.NAMES", {"subject": subject}))["streams"] or []
+    ours = tuple(streams.bucket_stream(names.stream(space)) for space in (subjects.BODIES, "FILES_"))
+    return [name for name in found if not name.startswith("OBJ_") or name.startswith(ours)]
+
+
+def _require_cluster(bus: Bus, replicas: int) -> None:
+    """A lone server of version 2.10 would take the setting and keep one copy."""
+    if replicas > 1 and not bus.connection._server_info.get("cluster"):
+        raise _too_few(replicas)
+
+
+def _too_few(replicas: int) -> SetupError:
+    return SetupError(
+        f"{replicas} replicas need a cluster with {replicas} JetStream servers up. Start them, or lower --replicas."
+    )
