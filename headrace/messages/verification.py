@@ -1,0 +1,146 @@
+"""Which commands check an agent's work, and the evidence of how they ended on exactly which files."""
+
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta, Struct, structs
+
+from headrace import ids
+from headrace.messages.base import Data, encode
+
+Lane = Literal["test", "build"]
+Status = Literal["failed", "blocked", "stale", "skipped", "fresh"]
+Reason = Literal[
+    "passed",  # fresh
+    "exit_status",  # failed
+    "timed_out",
+    "changed_since",  # stale
+    "changed_during",
+    "repeated_deterministic_failure",  # blocked
+    "environment_blocked",
+    "hook_blocked",
+    "interrupted",
+    "policy_disabled",  # skipped: the model did not run it, and no setting has it run.
+    "user_skipped",
+    "cancelled",
+]
+Part = Literal["files", "other_files", "git", "roots", "command", "environment", "toolchain"]
+
+STATUSES: tuple[Status, ...] = get_args(Status)
+"""From the worst to the best."""
+PARTS: tuple[Part, ...] = get_args(Part)
+MAX_PATHS = 100
+"""In any one list of evidence."""
+
+_Line = Annotated[str, Meta(pattern=r"\A(?=\s*\S)[^\x00]*\Z", max_length=4096)]
+_Commands = Annotated[tuple[_Line, ...], Meta(max_length=16)]
+
+
+class VerificationPolicy(Data, frozen=True, forbid_unknown_fields=True):
+    """`[verification]`"""
+
+    test: _Commands | None = None
+    """The commands that run the tests. Unset, they are detected from the project's manifests; `[]` means none."""
+    build: _Commands | None = None
+    """The commands that build the project, likewise."""
+    after_edit: Literal["off", "ask", "on"] = "off"
+    """Whether the tests are run once at the end of a turn that changed files."""
+    require: bool = False
+    """A turn completes only with every check fresh. Failures go back to the model."""
+    ignore: Annotated[tuple[_Line, ...], Meta(max_length=64)] = ()
+    """Globs for paths that are no input of any check, such as files that a check generates."""
+    timeout_secs: Annotated[float, Meta(gt=0, le=30 * 24 * 3600)] = 600
+    """For a check, unless the model names a time."""
+
+
+# What a Result carries. Every field is always in the JSON.
+
+
+class Binding(Struct, frozen=True):
+    """All that a check's outcome is taken to depend on, as one hash for each part."""
+
+    files: str
+    """Tracked files, and untracked source and configuration. It is the same on any host."""
+    other_files: str
+    """The other files that are not ignored."""
+    git: str
+    """HEAD and the index. Empty without a repository."""
+    roots: str
+    command: str
+    environment: str
+    toolchain: str
+
+    @property
+    def id(self) -> str:
+        return ids.digest(encode(self))[:16]
+
+    def differences(self, other: "Binding") -> tuple[Part, ...]:
+        pairs = zip(PARTS, structs.astuple(self), structs.astuple(other), strict=True)
+        return tuple(part for part, ours, theirs in pairs if ours != theirs)
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    """One command of a lane, by its last execution and those with the same binding."""
+
+    lane: Lane
+    command: str
+    status: Status
+    reason: Reason
+    agent: str | None = None
+    """In a workflow: the child that it belongs to."""
+    exit_code: int | None = None
+    call: str | None = None
+    attempts: int = 0
+    first_at: float | None = None
+    """In Unix seconds, like `last_at`."""
+    last_at: float | None = None
+    signatures: tuple[str, ...] = ()
+    """One for each attempt that failed. A fresh check that has any is flaky."""
+    binding_id: str | None = None
+    binding: Binding | None = None
+    changed: tuple[Part, ...] = ()
+    """Why it is stale."""
+    paths: tuple[str, ...] = ()
+    """The files behind `changed`, where they are known."""
+    detail: str | None = None
+    """Why it is blocked."""
+
+
+class Verification(Struct, frozen=True, kw_only=True):
+    """Whether the checks passed on the files that a turn delivers."""
+
+    status: Status
+    checks: tuple[Check, ...] = ()
+    tests_changed: tuple[str, ...] = ()
+    """The tests, their configuration and their programs, as far as they changed during the turn."""
+    files: str | None = None
+    """The identity of the delivered files."""
+    manifest: str | None = None
+    """The object that lists them, in the executor pool's bucket."""
+
+
+# What the journal holds of it.
+
+
+class Execution(Data, frozen=True, kw_only=True):
+    """An executor's account of one call that was a check."""
+
+    call: str
+    command: str
+    """As its lane has it."""
+    spelled: str
+    """As it was run."""
+    end: Literal["exited", "timed_out", "running", "repeated", "unbound", "lost"]
+    """`repeated` was not started. Of `unbound`, no binding could be captured."""
+    exit_code: int | None = None
+    signature: str | None = None
+    """Of a failure: a hash of its output, without what differs from run to run."""
+    started_at: float = 0
+    ended_at: float = 0
+    before: Binding | None = None
+    after: Binding | None = None
+    disturbed: tuple[str, ...] = ()
+    """Inputs that were written while it ran."""
+    outputs: tuple[str, ...] = ()
+    """Files that it made."""
+    detail: str | None = None
+    """What kept it from running or from being bound."""
