@@ -2,3 +2,6 @@
 
 MIN_SERVER_VERSION = (2, 10)
 """The first with `sync_interval`."""
+
+EMBEDDED_NAME = "headrace-embedded"
+"""Its one key has every right, so nobody need ask."""

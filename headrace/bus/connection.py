@@ -2,12 +2,14 @@
 
 import logging
 import os
+import ssl
 from collections.abc import Awaitable, Callable
 
 import nats.errors
 from nats.aio.client import Client as Connection
 
-from headrace.bus import MIN_SERVER_VERSION
+from headrace.bus import MIN_SERVER_VERSION, credentials
+from headrace.bus.grants import USER_INFO
 from headrace.errors import SetupError, UnavailableError
 
 log = logging.getLogger("headrace")
@@ -18,7 +20,7 @@ MIN_PAYLOAD_BYTES = 1 << 20
 async def connect(
     url: str, *, nkey_seed: str | None = None, on_lost: Callable[[Connection], Awaitable[None]] | None = None
 ) -> Connection:
-    """`url` may list several servers, with commas. The seed defaults to `NATS_NKEY_SEED`.
+    """`url` may list several servers, with commas. Without a seed, the environment says how to sign in.
 
     `on_lost` is awaited after each failed try to connect again.
     """
@@ -28,9 +30,17 @@ async def connect(
     if "@" in url and not all("://" in server for server in servers[1:]):
         raise SetupError("The NATS URL cannot be read. In a password, write a comma as %2C.")
 
+    options: credentials.Options = {"nkeys_seed_str": nkey_seed}
+    if not nkey_seed:
+        options = credentials.sign_in(in_url="@" in url) | credentials.encryption()
+
     async def on_error(error: Exception) -> None:
+        said = str(error).lower()
+        refused = "violation" in said and USER_INFO.lower() not in said and connection.options["allow_reconnect"]
+        if refused and str(error) not in map(str, failures):
+            log.warning("The NATS server refuses this key: %s. Was it replaced, or its rights changed?", error)
         failures[:] = [error]
-        log.debug("NATS: %r", error)
+        log.debug("NATS: %s: %s", type(error).__name__, error)
         if on_lost and connection.is_reconnecting:
             await on_lost(connection)
 
@@ -42,17 +52,18 @@ async def connect(
         await connection.connect(
             [server if "://" in server else f"nats://{server}" for server in servers],
             name="headrace",
-            nkeys_seed_str=nkey_seed or os.environ.get("NATS_NKEY_SEED") or None,
             error_cb=on_error,
             disconnected_cb=on_disconnected,
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
             ping_interval=5,
+            **options,
         )
     except Exception as error:
         cause = failures[0] if failures and isinstance(error, nats.errors.NoServersError) else error
-        raise _explained(", ".join(map(without_secrets, servers)), cause) from None
+        where = ", ".join(map(without_secrets, servers))
+        raise _explained(where, cause, bool(connection._server_info.get("tls_verify"))) from None
     connection.options.update(allow_reconnect=True, max_reconnect_attempts=-1, reconnect_time_wait=0.2)
     return connection
 
@@ -78,14 +89,25 @@ def without_secrets(url: str) -> str:
     return f"{scheme or 'nats'}://{rest.rpartition('@')[2]}"
 
 
-def _explained(where: str, cause: Exception) -> SetupError:
+def _explained(where: str, cause: Exception, wants_certificate: bool) -> SetupError:
     if "authorization" in str(cause).lower():
         return SetupError(
             f"The NATS server at {where} refused the credentials. "
-            "Put a user and password or a token in the URL, or set NATS_NKEY_SEED."
+            "Set NATS_NKEY to a key's file, or NATS_CREDS, NATS_TOKEN, or NATS_USERNAME and NATS_PASSWORD. "
+            "A new key counts once the server has reloaded its configuration."
         )
-    if type(cause).__module__ == "nkeys":
-        return SetupError("NATS_NKEY_SEED is not an NKey seed. Give the seed itself, which starts with 'SU'.")
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return SetupError(
+            f"The certificate of the NATS server at {where} is not trusted: {cause.verify_message}. "
+            "Set NATS_CA to its authority's certificate, and use a host name that it lists."
+        )
+    if isinstance(cause, nats.errors.SecureConnWantedError):
+        return SetupError(f"The NATS server at {where} offers no TLS, so nothing was sent. Give it a `tls` block.")
+    if isinstance(cause, ssl.SSLError) or (wants_certificate and not isinstance(cause, ConnectionRefusedError)):
+        return SetupError(
+            f"The NATS server at {where} ended the TLS handshake. "
+            "Set NATS_CERT and NATS_KEY to a client certificate that it accepts."
+        )
     reason = os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else str(cause)
     return UnavailableError(
         f"No NATS server answers at {where}: {reason or 'timed out'}. "

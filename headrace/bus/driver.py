@@ -65,6 +65,30 @@ class Queue:
     """Whether it costs something to take a message that a live process is still working on."""
 
 
+async def declare(bus: Bus, queue: Queue, lease_secs: float) -> None:
+    """Create or correct the consumer."""
+    config = {
+        "durable_name": queue.name,
+        "filter_subject": queue.subject,
+        "ack_policy": "explicit",
+        "ack_wait": int(lease_secs * 1e9),
+        "max_ack_pending": -1,
+        "max_deliver": -1,
+        "max_waiting": 4096,
+        "inactive_threshold": int(queue.idle_secs * 1e9),
+    }
+    if queue.after:
+        config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": queue.after + 1}
+    request = {"stream_name": queue.stream, "config": config}
+    found = (await bus.api(f"CONSUMER.CREATE.{queue.stream}.{queue.name}.{queue.subject}", request))["config"]
+    for setting in ("filter_subject", "ack_wait", "max_deliver"):
+        if found.get(setting) != config[setting]:
+            raise SetupError(
+                f"The consumer {queue.name} on {queue.stream} has {setting} = {found.get(setting)}, and "
+                f"needs {config[setting]}. Delete the consumer: Headrace makes it again."
+            )
+
+
 class Driver:
     def __init__(self, bus: Bus, lease_secs: float) -> None:
         self._bus = bus
@@ -210,26 +234,9 @@ class _Feed:
 
     async def _declare(self) -> None:
         queue = self._queue
-        config = {
-            "durable_name": queue.name,
-            "filter_subject": queue.subject,
-            "ack_policy": "explicit",
-            "ack_wait": int(self._lease_secs * 1e9),
-            "max_ack_pending": -1,
-            "max_deliver": -1,
-            "max_waiting": 4096,
-            "inactive_threshold": int(queue.idle_secs * 1e9),
-        }
-        if queue.after:
-            config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": queue.after + 1}
-        request = {"stream_name": queue.stream, "config": config}
-        found = (await self._bus.api(f"CONSUMER.CREATE.{queue.stream}.{queue.name}.{queue.subject}", request))["config"]
-        for setting in ("filter_subject", "ack_wait", "max_deliver"):
-            if found.get(setting) != config[setting]:
-                raise SetupError(
-                    f"The consumer {queue.name} on {queue.stream} has {setting} = {found.get(setting)}, and "
-                    f"needs {config[setting]}. Delete the consumer: Headrace makes it again."
-                )
+        self._bus.require(f"$JS.API.CONSUMER.MSG.NEXT.{queue.stream}.{queue.name}")
+        if self._bus.may(f"$JS.API.CONSUMER.CREATE.{queue.stream}.{queue.name}.{queue.subject}"):
+            await declare(self._bus, queue, self._lease_secs)  # Otherwise `headrace provision` has.
 
     async def _recover(self) -> None:
         """The server restarted or the consumer went away, and the standing pulls with it."""

@@ -13,6 +13,8 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from headrace.bus import EMBEDDED_NAME
+from headrace.bus.grants import USER_INFO, ForbiddenError, Grants, forbidden
 from headrace.errors import HeadraceError, SetupError, UnavailableError
 
 log = logging.getLogger("headrace")
@@ -32,6 +34,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WRONG_LAST_SEQUENCE = (10071, 10164)
 _NO_MESSAGE = 10037
 STREAM_NOT_FOUND = 10059
+_NO_SEQUENCE = str(1 << 62)
+_LAGGING_TRIES = 5
 
 
 class Stored(NamedTuple):
@@ -63,12 +67,17 @@ def status(message: Msg) -> str | None:
     return message.headers.get("Status") if message.headers and not message.reply else None
 
 
+def _unix_secs(time: str) -> float:
+    return (datetime.fromisoformat(time) - _EPOCH) // timedelta(milliseconds=1) / 1000
+
+
 class RefusedError(SetupError):
     """JetStream answered with an error."""
 
     def __init__(self, code: int, description: str) -> None:
         super().__init__(f"The NATS server refused a request: {description} (error {code}).")
         self.code = code
+        self.description = description
 
 
 class _ApiError(msgspec.Struct):
@@ -104,6 +113,8 @@ class Bus:
         self.patience_secs = patience_secs
         self.replicas = 1
         """For the streams that it creates."""
+        self.grants: Grants | None = None
+        """None if the connection has every right, as far as the server says."""
         self._inbox = connection.new_inbox()
         self._tokens = count()
         self._warned_at = -math.inf
@@ -112,6 +123,9 @@ class Bus:
 
     async def open(self) -> None:
         self._replies = await self.connection.subscribe(f"{self._inbox}.*", cb=self._on_reply)
+        server = self.connection._server_info
+        if server.get("auth_required") and server.get("server_name") != EMBEDDED_NAME:
+            self.grants = await self._persist(self._learn_grants)
 
     async def close(self) -> None:
         if self._replies:
@@ -125,6 +139,21 @@ class Bus:
     def pull_bytes(self) -> int:
         """The bound on one pull, since the server drops a client for which too many bytes are waiting."""
         return 2 * self.connection.max_payload
+
+    def may(self, subject: str) -> bool:
+        """Whether the key may publish there."""
+        return self.grants is None or self.grants.may_publish(subject)
+
+    def may_hear(self, subject: str) -> bool:
+        return self.grants is None or self.grants.may_subscribe(subject)
+
+    def may_read(self, stream: str) -> bool:
+        """All of it. Other keys can have `last` for some subjects."""
+        return self.grants is None or self.may(f"$JS.API.STREAM.MSG.GET.{stream}")
+
+    def require(self, subject: str) -> None:
+        if not self.may(subject):
+            raise forbidden(self.grants, subject)
 
     async def append(self, subject: str, data: bytes, after: int) -> int | None:
         """Store `data` if the subject's last sequence is `after`. None means: read, and decide again.
@@ -144,10 +173,27 @@ class Bus:
         return (await self._ask(subject, data, {"Nats-Msg-Id": message_id} if message_id else None))[0].seq
 
     async def last(self, stream: str, subject: str) -> Stored | None:
-        return await self._get(stream, {"last_by_subj": subject})
+        if self.may_read(stream):
+            return await self._get(stream, {"last_by_subj": subject})
+        if self.may(f"$JS.API.DIRECT.GET.{stream}"):
+            return await self._get_direct(stream, subject, {"last_by_subj": subject})
+        return await self._get_direct(f"{stream}.{subject}", subject, None)
 
     async def next(self, stream: str, subject: str, after: int) -> Stored | None:
-        return await self._get(stream, {"next_by_subj": subject, "seq": after + 1})
+        query = {"next_by_subj": subject, "seq": after + 1}
+        return await (self._get(stream, query) if self.may_read(stream) else self._get_direct(stream, subject, query))
+
+    async def last_seq(self, subject: str) -> int:
+        """From the stream's leader, with only the right to write there: a refused append tells it."""
+        while True:
+            try:
+                await self._ask(subject, b"", {"Nats-Expected-Last-Subject-Sequence": _NO_SEQUENCE})
+            except RefusedError as error:
+                if error.code not in _WRONG_LAST_SEQUENCE:
+                    raise
+                if (seq := error.description.rpartition(" ")[2]).isdigit():
+                    return int(seq)
+            await asyncio.sleep(RETRY_SECS)  # A write to the subject is under way.
 
     async def api(self, operation: str, request: object = None) -> dict[str, Any]:
         data = b"" if request is None else msgspec.json.encode(request)
@@ -163,7 +209,11 @@ class Bus:
             return None
 
     async def create_stream(self, config: Mapping[str, object]) -> dict[str, Any]:
-        return await self.api(f"STREAM.CREATE.{config['name']}", {"num_replicas": self.replicas, **config})
+        """A key that may not create streams finds the one that was provisioned."""
+        operation = f"STREAM.CREATE.{config['name']}"
+        if not self.may(f"$JS.API.{operation}") and (found := await self.stream_info(str(config["name"]))):
+            return found
+        return await self.api(operation, {"num_replicas": self.replicas, **config})
 
     async def send(self, subject: str, data: bytes = b"", reply: str = "") -> None:
         """Publish on core NATS, at most once. Nothing is kept for a server that is away."""
@@ -197,7 +247,7 @@ class Bus:
                 )
             await asyncio.sleep(RETRY_SECS)
 
-    async def _get(self, stream: str, query: dict[str, object]) -> Stored | None:
+    async def _get(self, stream: str, query: Mapping[str, object]) -> Stored | None:
         # Not a direct get: a follower may answer that, and miss what was just written.
         try:
             reply, _ = await self._ask(f"$JS.API.STREAM.MSG.GET.{stream}", msgspec.json.encode(query))
@@ -207,8 +257,60 @@ class Bus:
             return None
         message = reply.message
         assert message
-        at_ms = (datetime.fromisoformat(message.time) - _EPOCH) // timedelta(milliseconds=1)
-        return Stored(message.subject, message.seq, at_ms / 1000, message.data)
+        return Stored(message.subject, message.seq, _unix_secs(message.time), message.data)
+
+    async def _get_direct(self, where: str, subject: str, query: Mapping[str, Any] | None) -> Stored | None:
+        """The only read that permissions can limit to a subject. In a cluster, a follower that lags may answer it.
+
+        A key that may write on the subject learns from the leader what it must find. Others may see an older state.
+        """
+        request, data = f"$JS.API.DIRECT.GET.{where}", msgspec.json.encode(query) if query else b""
+        self.require(request)
+        clustered = "cluster" in self.connection._server_info
+        checked = clustered and self.may(subject) and not {"*", ">"} & set(subject.split("."))
+        start = query.get("seq", 0) if query else 0
+        for tries in count(1):
+            newest = await self.last_seq(subject) if checked else 0
+            stored = await self._persist(lambda: self._request_direct(request, data))
+            if checked:
+                is_current = bool(stored or newest < start) if start else (stored.seq if stored else 0) >= newest
+            else:
+                is_current = bool(stored or not (clustered and query) or tries == _LAGGING_TRIES)
+            if is_current:
+                break
+            await asyncio.sleep(RETRY_SECS)
+        return stored
+
+    async def _request_direct(self, request: str, data: bytes) -> Stored | None:
+        message = await self._exchange(request, data, None)
+        if (code := status(message)) == "404":
+            return None
+        if code:
+            raise UnavailableError(f"nothing answers on {request}")
+        found = message.headers or {}
+        at = _unix_secs(found["Nats-Time-Stamp"])
+        return Stored(found["Nats-Subject"], int(found["Nats-Sequence"]), at, message.data)
+
+    async def _learn_grants(self) -> Grants | None:
+        asking = asyncio.ensure_future(self._exchange(USER_INFO, b"", None))
+        try:
+            await asyncio.sleep(0)
+            await self.connection.flush()  # A refusal comes before the answer to this.
+            if self._was_refused(f"{self._inbox}.*"):
+                raise ForbiddenError(
+                    "The NATS server lets this key get replies only under its own inbox prefix. Connect with "
+                    "`Client.connect`, or give your connection `headrace.bus.credentials.inbox_prefix(PUBLIC_KEY)`."
+                )
+            if self._was_refused(USER_INFO):
+                return None
+            answer = await asking
+            return None if status(answer) else Grants.of(answer.data)
+        finally:
+            asking.cancel()
+
+    def _was_refused(self, subject: str) -> bool:
+        said = str(self.connection.last_error).lower()
+        return "permissions violation" in said and f'"{subject.lower()}"' in said
 
     def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Awaitable[tuple[_Reply, bytes]]:
         # nats-py leaves headers out of its own check, and the server closes the connection over them.
@@ -217,9 +319,22 @@ class Bus:
                 f"A message of {len(data):,} bytes does not fit the NATS server's max_payload of "
                 f"{self.connection.max_payload:,}. Raise that setting."
             )
+        if self.grants:
+            self.require(subject)
         return self._persist(lambda: self._request(subject, data, headers))
 
     async def _request(self, subject: str, data: bytes, headers: dict[str, str] | None) -> tuple[_Reply, bytes]:
+        message = await self._exchange(subject, data, headers)
+        if status(message):
+            raise UnavailableError(f"nothing answers on {subject}")
+        reply = _decode_reply(message.data)
+        if reply.error is None:
+            return reply, message.data
+        if reply.error.code == 503:
+            raise UnavailableError(reply.error.description)
+        raise RefusedError(reply.error.err_code, reply.error.description)
+
+    async def _exchange(self, subject: str, data: bytes, headers: dict[str, str] | None) -> Msg:
         # Not `connection.request`: its `wait_for` can swallow a cancellation on Python 3.11.
         loop = asyncio.get_running_loop()
         inbox = f"{self._inbox}.{next(self._tokens)}"
@@ -232,15 +347,8 @@ class Bus:
             timer.cancel()
             del self._waiting[inbox]
         if message is None:
-            raise TimeoutError
-        if status(message):
-            raise UnavailableError(f"nothing answers on {subject}")
-        reply = _decode_reply(message.data)
-        if reply.error is None:
-            return reply, message.data
-        if reply.error.code == 503:
-            raise UnavailableError(reply.error.description)
-        raise RefusedError(reply.error.err_code, reply.error.description)
+            raise forbidden(self.grants, subject) if self._was_refused(subject) else TimeoutError()
+        return message
 
     async def _on_reply(self, message: Msg) -> None:
         self._answer(message.subject, message)

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import secrets
 import socket
 import subprocess
 import sys
@@ -13,8 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Self
 
-import nkeys
-
+from headrace.bus import EMBEDDED_NAME
+from headrace.bus.credentials import new_seed, public_key
 from headrace.bus.embedded.binary import find_server
 from headrace.bus.embedded.locks import try_lock
 from headrace.errors import SetupError
@@ -108,16 +107,17 @@ class EmbeddedServer:
         if not self.seed_file.exists():
             draft = self.seed_file.with_suffix(".new")
             with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                file.write(nkeys.encode_seed(secrets.token_bytes(32), nkeys.PREFIX_BYTE_USER))
+                file.write(new_seed().encode())
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self.seed_file)
         settings = {
+            "server_name": EMBEDDED_NAME,
             "host": "127.0.0.1",
             "port": _free_port(self._port()),
             "pid_file": "server.pid",
             "jetstream": {"store_dir": ".", "sync_interval": "always"},
-            "authorization": {"users": [{"nkey": nkeys.from_seed(self.seed.encode()).public_key.decode()}]},
+            "authorization": {"users": [{"nkey": public_key(self.seed)}]},
         }
         (self.folder / "server.conf").write_text(json.dumps(settings, indent=2))
         keeper = Path(__file__).with_name("keeper.py")
