@@ -78,7 +78,7 @@ class Podman:
             tar.addfile(_entry("tmp", type=tarfile.DIRTYPE, mode=0o1777))
             for folder in folders:
                 tar.add(folder, filter=lambda entry: None if Path(entry.name).name in _NOT_COPIED else entry)
-            for file in sorted(files):
+            for file in sorted(files - {f"/{name}" for name in tar.getnames()}):
                 tar.add(file)
             for link, target in links.items():
                 if link not in files:
