@@ -21,7 +21,7 @@ Key = tuple[str, ...]
 
 RESTRICTING = (
     *("sandbox", "approval", "autonomy", "self_review", "limits", "max_tokens", "stop_when", "active_tools"),
-    *("pools", "name", "pipeline", "parallel", "route", "output_schema", "verification"),
+    *("pools", "name", "pipeline", "parallel", "route", "output_schema", "bridges", "verification"),
 )
 HOOKS = ("hooks",)
 ENTRIES = (("models",), ("mcp", "servers"), HOOKS)
@@ -156,12 +156,9 @@ def _unknown(file: str, key: Key, value: object, section: type[msgspec.Struct]) 
     """With the keys that it seems meant to set."""
     *above, name = key
     entry = ".".join(key)
-    if key == ("verification",):
-        message = "This release cannot verify an agent's work. Remove the section."
-        return Diagnostic("fatal", file, entry, message, name), []
     if not above and name in _RESERVED:
         return Diagnostic("warning", file, entry, "This key is reserved for a later release, and is ignored.", name), []
-    beside = [*fields(section), *(() if above else ("verification", "schema_version"))]
+    beside = [*fields(section), *(() if above else ("schema_version",))]
     elsewhere = {each[-1]: each for each in sorted(keys_of(Config, ()), key=lambda each: each[0] in RESTRICTING)}
     message, meant = f"unknown field `{name}`.", None
     if name in elsewhere:

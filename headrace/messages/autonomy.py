@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 from headrace.messages.base import Data
+from headrace.messages.verification import DELIVER, OPEN
 
 Risk = Literal["read_only", "low", "medium", "high", "destructive"]
 Autonomy = Literal["ask", "conservative", "balanced", "auto-accept", "yolo"]
@@ -20,7 +21,7 @@ REVIEWER = "self-review"
 RATE = "autonomy.rate"
 MARK = "review.mark"
 DIFF = "review.diff"
-ERRANDS = (RATE, MARK, DIFF)
+ERRANDS = (RATE, MARK, DIFF, OPEN, DELIVER)
 
 
 class Rating(Data, frozen=True):

@@ -9,6 +9,7 @@ from headrace.ids import NAME_PATTERN
 from headrace.messages.autonomy import Autonomy, SelfReview
 from headrace.messages.base import Data
 from headrace.messages.hooks import MAX_HOOKS, Hook
+from headrace.messages.verification import VerificationPolicy
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Positive = Annotated[int, Meta(gt=0)]
@@ -78,7 +79,7 @@ class Limits(Budget, frozen=True):
     max_steps: Positive = 50
     """Replies of the model in one turn."""
     max_continuations: Annotated[int, Meta(ge=0)] = 3
-    """How often the completion hook may send the model back."""
+    """How often the completion hook and required checks may send the model back."""
     daily_cost_usd: Amount | None = None
     """For all the agent's runs in one UTC day."""
     run: Budget = Budget()
@@ -152,6 +153,7 @@ class Behaviour(Generation, frozen=True):
     """Calls above this preset's risk need approval. Unset, only `[approval]` and a tool's own `approval` ask."""
     self_review: SelfReview = "off"
     """When a read-only agent reviews a turn's changes: `on` always, `auto` unless small, `ask` if a person agrees."""
+    verification: VerificationPolicy = VerificationPolicy()
     limits: Limits = Limits()
     hooks: Annotated[tuple[Hook, ...], Meta(max_length=MAX_HOOKS)] = ()
     """What runs around a turn and its tool calls, in the order in which it fires."""

@@ -144,3 +144,66 @@ class Execution(Data, frozen=True, kw_only=True):
     """Files that it made."""
     detail: str | None = None
     """What kept it from running or from being bound."""
+
+
+class Lanes(Data, frozen=True):
+    test: tuple[str, ...] = ()
+    build: tuple[str, ...] = ()
+
+    @property
+    def commands(self) -> dict[str, Lane]:
+        """One that is in both lanes is a test."""
+        lanes: dict[str, Lane] = dict.fromkeys(self.test, "test")
+        return lanes | {command: "build" for command in self.build if command not in lanes}
+
+
+class Opening(Data, frozen=True):
+    """The workspace as a turn found it."""
+
+    lanes: Lanes = Lanes()
+    manifest: str | None = None
+    """None for a workspace with no files, and with `error`."""
+    guarded: dict[str, str] = {}
+    """A hash of each thing outside the files that could make a check pass: its programs, and Git's excludes."""
+    error: str | None = None
+
+
+class Checking(Data, frozen=True):
+    """What an executor needs to recognise and bind checks. It keeps nothing between calls that it cannot lose."""
+
+    policy: VerificationPolicy = VerificationPolicy()
+    lanes: Lanes = Lanes()
+    repeated: tuple[str, ...] = ()
+    """The ids of the bindings on which a check has failed twice in the same way."""
+    outputs: tuple[str, ...] = ()
+    """The files that the turn's checks have made."""
+
+
+class Awaited(Data, frozen=True):
+    """The arguments of `DELIVER`."""
+
+    opening: Opening
+    running: tuple[Execution, ...] = ()
+    bound: dict[str, Binding] = {}
+    """For each command as it was last run."""
+
+
+class Delivery(Data, frozen=True):
+    """The workspace as a turn leaves it."""
+
+    ended: tuple[Execution, ...] = ()
+    """The checks that were running in the background."""
+    bindings: dict[str, Binding] = {}
+    """For each command as it was last run, like `paths`."""
+    paths: dict[str, tuple[str, ...]] = {}
+    edited: bool = False
+    tests_changed: tuple[str, ...] = ()
+    files: str | None = None
+    manifest: str | None = None
+    error: str | None = None
+
+
+OPEN = "verification.open"
+"""An errand whose answer is an `Opening`, as JSON."""
+DELIVER = "verification.deliver"
+"""An errand whose answer is a `Delivery`, as JSON."""

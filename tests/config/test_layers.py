@@ -161,7 +161,7 @@ def test_a_broken_server_does_not_bring_back_the_global_one(load):
         ("max_cost = 1", "Did you mean `limits"),
         ("[limits.run]\nmax_steps = -1", "limits.run.max_steps"),
         ('active_tool = ["bash"]', "Did you mean `active_tools`"),
-        ("[verification]\ntest = ['make']", "cannot verify"),
+        ("[verification]\ntest = 'make'", "verification.test"),
         ("[verifcation]\ntest = ['make']", "Did you mean `verification`"),
         (hook("h", more="blocking = true\ntimeout_secs = 'a'"), "hooks.h.*timeout_secs"),
         (hook("h", more="blockng = true"), "Did you mean `blocking`"),
