@@ -10,6 +10,7 @@ from headrace.messages.history import ToolCall as ToolCall
 from headrace.messages.hooks import Event, Hook
 from headrace.messages.mcp import McpCall, McpTool
 from headrace.messages.revision import Plan, Workspace
+from headrace.messages.verification import Checking, Execution
 from headrace.messages.wire import Command, File, Result, TaskOptions, Usage
 
 # Facts from outside.
@@ -135,6 +136,8 @@ class Returned(Tagged, frozen=True, tag="returned"):
     """The arguments do not fit the tool, so it did not run."""
     tools: tuple[McpTool, ...] | None = None
     """The list that an MCP server was asked for, unless the run has it already."""
+    check: Execution | None = None
+    """Set if the command was one of the turn's checks."""
 
 
 class Suspended(Tagged, frozen=True, tag="suspended"):
@@ -256,6 +259,8 @@ class CallTool(Call, frozen=True, tag="call_tool", kw_only=True):
     workspace: Workspace | None = None
     """For executors."""
     mcp: McpCall | None = None
+    checking: Checking | None = None
+    """For `bash` in a turn that has checks, and for their errands."""
 
 
 class CallHook(Call, frozen=True, tag="call_hook", kw_only=True):

@@ -9,6 +9,7 @@ from headrace.errors import UsageError
 from headrace.messages.base import MAX_DEPTH, Data, encode, too_deep
 from headrace.messages.behaviour import Generation, OnBusy
 from headrace.messages.posts import Destination
+from headrace.messages.verification import Verification
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_METADATA_BYTES = 64 << 10
@@ -20,7 +21,9 @@ MAX_ANSWER_CHARS = 100_000
 ForeignId = Annotated[str, Meta(min_length=1, max_length=256)]
 Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 State = Literal["pending", "running", "waiting", "completed", "failed", "cancelled", "retired"]
-Command = Literal["clear", "compact", "retry"]
+Command = Literal["clear", "compact", "retry", "test", "build", "verify"]
+CHECK_COMMANDS = ("test", "build", "verify")
+"""These run a lane, or both, with no model. They may open a run."""
 ResultState = Literal["completed", "waiting", "failed", "cancelled"]
 
 
@@ -65,7 +68,7 @@ class Task(Data, frozen=True, forbid_unknown_fields=True):
     output_schema: dict[str, Any] | None = None
     options: TaskOptions | None = None
     command: Command | None = None
-    """In place of `text`: something to do with the run's conversation."""
+    """In place of `text`: something to do with the run's conversation, or its checks."""
     reply_to: ForeignId | None = None
     """Where a bridge is to deliver its results, such as `slack:C123`."""
 
@@ -103,7 +106,7 @@ def checked_task(task: Task) -> Task:
     """Refuse what the types alone let through."""
     if sum(map(bool, (task.text.strip(), task.text_blob, task.command))) != 1:
         raise UsageError("A task needs a `text` that is not empty, or else a `text_blob` or a `command`.")
-    if task.command and not (task.run_id or task.address):
+    if task.command and task.command not in CHECK_COMMANDS and not (task.run_id or task.address):
         raise UsageError(f"The command `{task.command}` needs a `run_id` or an `address`.")
     if task.run_id and task.address:
         raise UsageError("A task has both `run_id` and `address`. Give one of them.")
@@ -161,7 +164,7 @@ class Result(Struct, frozen=True, kw_only=True):
     error: str | None = None
     requests: tuple[Request, ...] = ()
     usage: Usage = Usage()
-    verification: dict[str, Any] | None = None
+    verification: Verification | None = None
     reply_to: str | None = None
     blob: str | None = None
     """Set when this copy had to be cut to fit one message: the object that holds the whole result."""

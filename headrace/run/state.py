@@ -27,6 +27,7 @@ from headrace.messages.history import Note, Step
 from headrace.messages.mcp import McpCall, McpTool
 from headrace.messages.revision import Plan, ToolSpec
 from headrace.messages.wire import Request, Result, ResultState, State, Usage
+from headrace.run.proof import Proof
 
 T = TypeVar("T")
 
@@ -127,6 +128,8 @@ class Turn:
     timer: str | None = None
     """The one that stands for the time budget."""
     mcp: McpOffer = field(default_factory=McpOffer)
+    proof: Proof | None = None
+    """Its evidence, from the end of its setup on."""
 
     @property
     def behaviour(self) -> Behaviour:
