@@ -135,7 +135,8 @@ class _Intake:
         marker = await self._deployment.index.mark(task_id, Marker(FORMAT, run, stored.seq))
         # A task that did start under this id keeps its own result, unless it never reached its run.
         if marker.revision is None or marker.origin == stored.seq:
-            fact = Rejected(task_id, reason, error, stored.data.decode(errors="replace"), metadata)
+            reply_to = _salvage(stored.data, "reply_to", ForeignId)
+            fact = Rejected(task_id, reason, error, stored.data.decode(errors="replace"), metadata, reply_to)
             await self._deployment.journal.push(marker.run if marker.revision else run, subjects.INBOX_LANE, fact)
 
 

@@ -37,7 +37,7 @@ def current_time(zone: str = "UTC") -> str:
 }
 
 
-def init(target: Target, folder: Path) -> None:
+def init(target: Target, folder: Path, bridge: str | None = None) -> None:
     """What is there already is kept, and a `tools/` or `context/` that exists gets no example.
 
     The folder is trusted, unless it held something that someone else may have put there.

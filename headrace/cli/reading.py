@@ -47,6 +47,8 @@ async def show(target: Target, run: str) -> None:
         output.line(f"\nIt waits for:\n{how_to_answer(run, view.requests, target.flags)}", "yellow")
     for stall in view.stalls:
         output.line(f"\nIt is held up. {stall_note(stall, target)}", "red")
+    for lost in view.undelivered:
+        output.line(f"\nA reply to {lost.destination} was given up after {lost.sent} parts. {lost.error}", "red")
 
 
 async def tail(target: Target, run: str | None, cursor: str | None, follow: bool | None) -> None:

@@ -28,7 +28,8 @@ def held_up(run: Run, task_id: str) -> Result | None:
     if turn and turn.waiting and not has_expired(turn.waiting):
         for task in (*turn.steering, *run.queue):
             if task.task_id == task_id:
-                return structs.replace(turn.waiting, task_id=task_id, metadata=task.metadata, usage=Usage())
+                own = {"task_id": task_id, "metadata": task.metadata, "reply_to": task.reply_to, "usage": Usage()}
+                return structs.replace(turn.waiting, **own)
     return None
 
 

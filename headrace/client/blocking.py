@@ -57,6 +57,7 @@ class BlockingClient:
     clear = _blocking(Client.clear)
     compact = _blocking(Client.compact)
     retry = _blocking(Client.retry)
+    post = _blocking(Client.post)
     show = _blocking(Client.show)
     runs = _blocking(Client.runs)
     revisions = _blocking(Client.revisions)

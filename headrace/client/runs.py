@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from headrace import ids, subjects
 from headrace.client.control import open_requests, parent_of
+from headrace.client.posts import undelivered
 from headrace.client.stalls import Lookout, Stall
 from headrace.errors import DamagedError, NewerFormatError
 from headrace.messages.entries import Entry, Rejected, Submitted, Tell
+from headrace.messages.posts import Undelivered
 from headrace.messages.wire import Request, Result, State, Usage
 from headrace.store.deployment import Deployment
 from headrace.store.results import find_result
@@ -50,6 +52,8 @@ class RunView(Struct, frozen=True):
     children: tuple[str, ...] = ()
     stalls: tuple[Stall, ...] = ()
     """The actors that it needs now and that are not up."""
+    undelivered: tuple[Undelivered, ...] = ()
+    """What a bridge gave up on saying for it."""
 
 
 async def view(deployment: Deployment, run_id: str) -> RunView:
@@ -67,6 +71,7 @@ async def view(deployment: Deployment, run_id: str) -> RunView:
         parent=parent_of(entries),
         children=children_of(entries),
         stalls=await Lookout(deployment).stalls(run),
+        undelivered=await undelivered(deployment, run_id),
     )
 
 

@@ -44,6 +44,7 @@ class TaskFields(TypedDict, total=False):
     files: Sequence[Attachment] | None
     options: TaskOptions | dict[str, Any] | None
     output_schema: dict[str, Any] | None
+    reply_to: str | None
 
 
 @dataclass(frozen=True, slots=True)
