@@ -9,6 +9,7 @@ from headrace.store.deployment import Deployment
 class Settler:
     def __init__(self, deployment: Deployment) -> None:
         self._runs = Runs(deployment)
+        self._may_settle = deployment.journal.takes_orders
         self._supervisor = Supervisor(deployment, self._runs)
 
     async def read(self, run_id: str) -> Run:
@@ -18,7 +19,9 @@ class Settler:
         return cached.run
 
     async def settle(self, run_id: str) -> Run:
-        """Its children too, and then the run again for what they told it."""
+        """Its children too, and then the run again for what they told it. A key that may not leaves it to a supervisor."""
+        if not self._may_settle:
+            return await self.read(run_id)
         run = self._runs.get(run_id).run
         await self._supervisor.settle(run_id)
         if not (run.turn and run.turn.children):

@@ -48,7 +48,8 @@ async def hand_in(target: Target, client: Client, task: Task, wait: bool) -> int
     if run is None:
         output.note(f"Task {ticket.task_id} is stored. It starts when actors are up: headrace up{target.flags}")
     if wait or (run and await _was_refused(client, ticket, run)):
-        return conclude(await Waiter(client, target).wait(ticket), target)
+        waiter = Waiter(client, target) if client.deployment.journal.is_readable else client
+        return conclude(await waiter.wait(ticket), target)
     if target.json:
         output.json({"task_id": ticket.task_id, "run_id": run})
     elif run:
@@ -60,7 +61,7 @@ async def _was_refused(client: Client, ticket: Ticket, run_id: str) -> bool:
     """By intake, or by a run that is busy or retired."""
     if await client.was_rejected(ticket):
         return True
-    if run_id == ids.new_run_id(ticket.task_id):
+    if run_id == ids.new_run_id(ticket.task_id) or not client.deployment.journal.is_readable:
         return False
     settler = Settler(client.deployment)
     with suppress(TimeoutError):

@@ -61,6 +61,8 @@ async def standing(deployment: Deployment, stored: Stored) -> Result | None:
         return result
     if has_expired(result):
         return None
+    if not deployment.journal.is_readable:
+        return result
     cause = msgspec.json.decode(stored.data, type=_Caused).cause
     if await deployment.journal.tail(result.run_id, subjects.FACT_LANES) <= cause:
         return result

@@ -25,3 +25,11 @@ class Marker(Data, frozen=True):
 class Address(Data, frozen=True):
     v: int
     run: str
+
+
+class Layout(Data, frozen=True):
+    """What `headrace provision` made, for the keys that cannot ask JetStream."""
+
+    v: int
+    shards: int
+    pools: tuple[str, ...]

@@ -5,13 +5,15 @@ through nats-py, which answers a lost acknowledgement by removing the chunks of 
 """
 
 import asyncio
+import math
 from base64 import urlsafe_b64encode
+from contextlib import suppress
 from hashlib import sha256
 from secrets import token_hex
 
 import msgspec
 
-from headrace import ids
+from headrace import ids, subjects
 from headrace.bus.jetstream import STREAM_NOT_FOUND, Bus, RefusedError
 from headrace.errors import DamagedError
 from headrace.store import streams
@@ -22,6 +24,7 @@ MAX_INLINE_BYTES = 256 << 10
 
 _CHUNK_BYTES = 128 << 10
 _TRANSFERS = 16
+_MAX_UPLOAD_BYTES = 32 << 20
 
 
 class _Object(msgspec.Struct):
@@ -43,39 +46,74 @@ class Blobs:
     async def put(self, space: str, content: bytes) -> str:
         """The chunks go first and the description last, so an object that can be found is whole."""
         bucket, name = self._names.stream(space), ids.digest(content)
+        if space == subjects.BODIES and not self._bus.may(_described(bucket, name)):
+            return await self._upload(name, content)
         async with self._transfers:
             found, seq = await self._find(bucket, name)
             if found:
                 return name
             if seq is None:
                 await self._bus.create_stream(streams.bucket(bucket))
-            starts = range(0, len(content), _CHUNK_BYTES)
-            digest = "SHA-256=" + urlsafe_b64encode(sha256(content).digest()).decode()
-            ours = _Object(name, bucket, token_hex(11), len(content), len(starts), digest)
-            tail = 0
-            for start in starts:
-                tail = await self._add_chunk(ours, content[start : start + _CHUNK_BYTES], tail)
+            ours = await self._add_chunks(bucket, name, content)
             while not (found or await self._bus.append(_described(bucket, name), msgspec.json.encode(ours), seq or 0)):
                 found, seq = await self._find(bucket, name)
             if found and found.nuid != ours.nuid:  # Another writer of the same content came first.
-                await self._bus.api(f"STREAM.PURGE.{streams.bucket_stream(bucket)}", {"filter": _chunks(ours)})
+                await self._purge(bucket, _chunks(ours))
         return name
 
-    async def get(self, space: str, name: str) -> bytes:
+    async def get(self, space: str, name: str, max_bytes: float = math.inf) -> bytes:
         bucket = self._names.stream(space)
         chunks: list[bytes] = []
         async with self._transfers:
             found, _ = await self._find(bucket, name)
-            seq = 0
+            seq = size = 0
             while found and len(chunks) < found.chunks:
                 if (chunk := await self._bus.next(streams.bucket_stream(bucket), _chunks(found), seq)) is None:
                     break
-                seq = chunk.seq
+                seq, size = chunk.seq, size + len(chunk.data)
+                if size > max_bytes:
+                    raise DamagedError(f"The object {name} in {bucket} is over the limit of {max_bytes:,} bytes.")
                 chunks.append(chunk.data)
         content = b"".join(chunks)
         if found is None or ids.digest(content) != name:
             raise DamagedError(f"The bucket {bucket} has no object whose name and BLAKE3 hash are {name}.")
         return content
+
+    async def adopt(self, name: str) -> None:
+        """Move an upload, if there is one, to where no submitter can change it. One that is not whole is dropped."""
+        bucket = self._names.stream(subjects.UPLOADS)
+        found, seq = await self._find(bucket, name)
+        if found:
+            with suppress(DamagedError):
+                await self.put(subjects.BODIES, await self.get(subjects.UPLOADS, name, _MAX_UPLOAD_BYTES))
+        if seq:
+            await self._purge(bucket, _described(bucket, name))
+        if found:
+            await self._purge(bucket, _chunks(found))
+
+    async def _upload(self, name: str, content: bytes) -> str:
+        """With no right to read, so that no submitter sees another's text."""
+        bucket = self._names.stream(subjects.UPLOADS)
+        async with self._transfers:
+            if not await self._bus.last_seq(_described(bucket, name)):
+                ours = await self._add_chunks(bucket, name, content)
+                await self._bus.append(_described(bucket, name), msgspec.json.encode(ours), 0)
+        return name
+
+    async def _purge(self, bucket: str, subject: str) -> None:
+        """This right would be for the whole bucket, so most keys lack it, and leave the chunks."""
+        operation = f"STREAM.PURGE.{streams.bucket_stream(bucket)}"
+        if self._bus.may(f"$JS.API.{operation}"):
+            await self._bus.api(operation, {"filter": subject})
+
+    async def _add_chunks(self, bucket: str, name: str, content: bytes) -> _Object:
+        starts = range(0, len(content), _CHUNK_BYTES)
+        digest = "SHA-256=" + urlsafe_b64encode(sha256(content).digest()).decode()
+        ours = _Object(name, bucket, token_hex(11), len(content), len(starts), digest)
+        tail = 0
+        for start in starts:
+            tail = await self._add_chunk(ours, content[start : start + _CHUNK_BYTES], tail)
+        return ours
 
     async def _add_chunk(self, stored: _Object, chunk: bytes, tail: int) -> int:
         """Nobody else writes on this subject, so a chunk in the way is this one, whose answer was lost."""

@@ -1,6 +1,6 @@
 """The index stream: agents, their revisions, and the way from a task or an address to its run."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from functools import cache
 from typing import TypeVar
@@ -12,7 +12,7 @@ from headrace.bus import reader
 from headrace.bus.jetstream import Bus, Stored
 from headrace.errors import DamagedError
 from headrace.messages.base import FORMAT, decode_stored, encode
-from headrace.messages.index import Address, Catalog, Marker
+from headrace.messages.index import Address, Catalog, Layout, Marker
 from headrace.messages.revision import Revision
 from headrace.store.blobs import MAX_INLINE_BYTES, Blobs
 from headrace.subjects import BODIES, Subjects
@@ -35,6 +35,20 @@ class Index:
         self._names = names
         self._blobs = blobs
         self._revisions: dict[str, Revision] = {}
+
+    @property
+    def is_writable(self) -> bool:
+        """Whether this key may publish agents."""
+        return self._bus.may(self._names.index("agents"))
+
+    async def layout(self) -> Layout | None:
+        return (await self._get("deployment", Layout))[0]
+
+    async def add_layout(self, pools: Iterable[str]) -> Layout:
+        def change(old: Layout | None) -> Layout:
+            return Layout(FORMAT, self._names.shards, tuple(sorted({*pools, *(old.pools if old else ())})))
+
+        return await self._update("deployment", Layout, change)
 
     async def agents(self) -> dict[str, str]:
         """From each published agent's name to its current revision."""

@@ -11,7 +11,7 @@ from headrace.errors import DamagedError
 from headrace.messages.base import FORMAT, decode_stored, encode
 from headrace.messages.entries import Body, Entry, Envelope, Fact
 from headrace.store.blobs import MAX_INLINE_BYTES, Blobs
-from headrace.subjects import Subjects, bucket_space, role_and_pool
+from headrace.subjects import WAKE_LANE, Subjects, bucket_space, role_and_pool
 
 _envelopes = msgspec.json.Decoder(Envelope)
 
@@ -21,6 +21,16 @@ class Journal:
         self._bus = bus
         self._names = names
         self._blobs = blobs
+
+    @property
+    def is_readable(self) -> bool:
+        """A submitter's or an executor's key reads only the last entry of some lanes."""
+        return self._bus.may_read(self._names.run_stream(0))
+
+    @property
+    def takes_orders(self) -> bool:
+        """Whether this key may do a supervisor's work."""
+        return self._bus.may(self._names.entries(0, lane=WAKE_LANE))
 
     async def append(
         self,
