@@ -8,7 +8,7 @@ from headrace import ids
 from headrace.actors.runs import Runs
 from headrace.agent.folder import LoadedAgent
 from headrace.bus.driver import Delivery, Driver, Queue
-from headrace.messages.config import Pools
+from headrace.messages.config import Endpoint, Pools
 from headrace.messages.mcp import Mcp
 from headrace.messages.sandbox import SandboxPolicy
 from headrace.store.deployment import Deployment
@@ -29,6 +29,8 @@ class Options:
     """The executor's ceiling, which no revision can raise."""
     mcp: Mcp = field(default_factory=Mcp)
     """The executor gives its variables to these servers and to those of `agent`, and to no others."""
+    models: Sequence[Endpoint] = ()
+    """The model caller gives its variables to these endpoints and to those of `agent`, and to no others."""
     workspace: Path | None = None
     """The one folder in which the executor may work in place."""
     only_run: str | None = None

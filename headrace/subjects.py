@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from headrace import ids
+
 DEFAULT_ROOT = "headrace"
 DEFAULT_SHARDS = 8
 DEFAULT_POOL = "default"
@@ -23,9 +25,14 @@ CHILDREN_LANE = "fact.supervisor.all.children"
 WAKE_LANE = "order.supervisor.all.wake"
 TELL_LANE = "order.supervisor.all.tell"
 FACT_LANES = "fact.>"
+EXECUTOR_FACTS = "fact.executor."
 
 BODIES = "BODIES"
 """The bucket for conversations."""
+UPLOADS = "UPLOADS"
+"""For the large parts of a task from a key that may not write among conversations."""
+OUTPUTS = "OUTPUTS"
+"""For large results, which a key may read that may not read conversations."""
 
 _PRIVATE = "private-"
 
@@ -139,6 +146,11 @@ class Subjects:
 
     def entries(self, shard: int | str, run: str = "*", lane: str = ">") -> str:
         return f"{self.root}.run.{shard}.{run}.{lane}"
+
+    def is_entry(self, subject: str) -> bool:
+        """Whether a subject in a run stream names a run of that stream. An executor's key can write on others."""
+        run, lane = self.run_and_lane(subject)
+        return ids.is_run_id(run) and subject == self.entry(run, lane)
 
     @staticmethod
     def run_and_lane(entry_subject: str) -> tuple[str, str]:

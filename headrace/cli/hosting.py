@@ -106,6 +106,7 @@ async def _host(
         data=target.data_folder,
         sandbox=config.sandbox,
         mcp=config.mcp,
+        models=tuple(config.models.values()),
         drain_secs=0,
     )
     async with Client.at(server, target.root) as client:
@@ -133,7 +134,12 @@ def _activity_logger() -> logging.Logger:
 async def _offer(deployment: Deployment, agent: LoadedAgent, publish: bool, *, shared: bool) -> None:
     """On a shared server, a revision that was replaced stays so, or an old replica would undo a release."""
     index, revision = deployment.index, agent.revision
-    await agent.publish(deployment, replace=publish and not (shared and await index.was_current(revision)))
+    if not (publish or index.is_writable):
+        if revision.name not in await index.agents():
+            output.note(f"{revision.name} is not published. Run `headrace publish` with an operator's key.")
+            return
+    else:
+        await agent.publish(deployment, replace=publish and not (shared and await index.was_current(revision)))
     current = (await index.agents())[revision.name]
     if current != revision.id and (publish or (await index.revision(current)).code != revision.code):
         output.note(

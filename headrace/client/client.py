@@ -72,6 +72,9 @@ class Client:
             client = cls(deployment)
             # Not the results subject: a result is there a moment before it can be found by its task.
             reports = deployment.names.entries("*", lane=subjects.result_lane("*"))
+            if not deployment.bus.may_hear(reports):
+                yield client
+                return
             subscription = await connection.subscribe(reports, cb=client._on_report)
             try:
                 yield client
@@ -116,9 +119,7 @@ class Client:
         """The task's run, once a supervisor has taken the task in."""
         pause = _POLL_SECS
         async with asyncio.timeout(timeout_secs):
-            while not (
-                (marker := await self._marker(_ticket(task))) and await self.deployment.journal.tail(marker.run, ">")
-            ):
+            while not ((marker := await self._marker(_ticket(task))) and await self._has_begun(marker.run)):
                 await asyncio.sleep(pause := min(pause * 1.5, 1))
         return marker.run
 
@@ -228,6 +229,10 @@ class Client:
 
     async def _publish(self, task: Task, output: TypeForm[T] | None = None) -> Ticket[T]:
         return Ticket(task.task_id, await publish(self.deployment, task), output)
+
+    async def _has_begun(self, run_id: str) -> bool:
+        journal = self.deployment.journal
+        return not journal.is_readable or bool(await journal.tail(run_id, ">"))
 
     async def _latest(self, ticket: Ticket) -> Result | None:
         marker = await self._marker(ticket)

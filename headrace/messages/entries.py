@@ -346,3 +346,5 @@ class Entry(Data, frozen=True):
     at: float = 0.0
     """When the server stored it, in Unix seconds."""
     size_bytes: int = 0
+    flaw: Literal["damaged", "newer"] | None = None
+    """For what is on an executor's lane and is no fact of an executor. The body is then a `Faulted` that says why."""

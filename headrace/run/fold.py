@@ -6,6 +6,7 @@ from headrace.errors import DamagedError
 from headrace.messages import entries
 from headrace.messages.entries import Entry, Fact, Order, Outcome, Returned, Started, Submitted
 from headrace.run import budgets, children, people
+from headrace.run.lanes import is_stray
 from headrace.run.reports import report, report_turn
 from headrace.run.state import Ending, Run, Turn, purpose
 from headrace.run.turn import play
@@ -19,6 +20,9 @@ def apply(run: Run, entry: Entry) -> Run:
     """Fold `entry` into `run`, in place. Facts must come in their stored order; a repeat does nothing."""
     tail = run.tails.get(entry.lane, 0)
     if entry.seq <= tail:
+        return run
+    if is_stray(run, entry):
+        run.tails[entry.lane] = entry.seq
         return run
     if entry.prev != tail or entry.facts > run.facts:
         raise DamagedError(
@@ -131,6 +135,7 @@ def _cancel(run: Run, ending: Ending, task_id: str | None) -> None:
 def _move(run: Run, turn: Turn, moved: entries.Moved) -> None:
     """Approvals are withdrawn, given or not: they were for the old code."""
     turn.plan, turn.timer = moved.plan, None
+    run.executor_pools.add(moved.plan.pools.executor)
     for request_id, pending in list(turn.requests.items()):
         if pending.request.tool and not pending.child:
             people.close(run, turn, request_id, None)
@@ -166,6 +171,7 @@ def _advance(run: Run) -> None:
 def _next_turn(run: Run) -> Turn:
     task = run.queue.popleft()
     turn = Turn(task, task.plan, since=run.seq)
+    run.executor_pools.add(task.plan.pools.executor)
     last, before = run.last_task, run.last_turn
     if task.command == "retry" and last and before and run.history and run.result and run.result.state != "completed":
         turn.task = structs.replace(

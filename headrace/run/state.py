@@ -227,6 +227,8 @@ class Run:
     """For each request that is closed, the nonce of the answer that closed it."""
     home: str | None = None
     """The executor that holds the workspace."""
+    executor_pools: set[str] = field(default_factory=set)
+    """Those that its turns have had. Entries from others are no part of it."""
     owed: dict[str, Owed] = field(default_factory=dict)
     tails: dict[str, int] = field(default_factory=dict)
     """The last sequence on each lane."""
