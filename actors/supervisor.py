@@ -11,7 +11,7 @@ from headrace.actors import answers, intake, sending, timers
 from headrace.actors.abandon import abandon
 from headrace.actors.runs import MAX_RUNS, Cached, Runs
 from headrace.actors.site import Site
-from headrace.bus.driver import Delivery
+from headrace.bus.driver import Delivery, NotYet
 from headrace.locks import KeyedLock
 from headrace.messages.entries import Call, Closed, Entry
 from headrace.run.state import Owed, Run
@@ -19,6 +19,7 @@ from headrace.store.deployment import Deployment
 
 _WINDOW = 256
 _PROMPT_SECS = 1
+_BEHIND_SECS = 0.5
 
 
 class Supervisor:
@@ -31,6 +32,8 @@ class Supervisor:
         """For runs that have no turn or are waiting, their last fact. It spares a read for each late delivery."""
 
     async def handle(self, delivery: Delivery) -> None:
+        if not self._deployment.names.is_entry(delivery.stored.subject):
+            return
         run, _ = self._deployment.names.run_and_lane(delivery.stored.subject)
         async with self._lock(run):
             if delivery.stored.seq <= self._at_rest.get(run, 0):
@@ -48,6 +51,8 @@ class Supervisor:
                     await self._runs.catch_up(cached)
             elif entry.seq > cached.run.seq:
                 await self._runs.catch_up(cached)
+                if entry.seq > cached.read_through:
+                    raise NotYet(_BEHIND_SECS)  # A server that has just lost the lead answered from the past.
             cached.streak = delivery.streak
             await self._settle(cached)
 
