@@ -14,6 +14,8 @@ from headrace.messages.sandbox import SandboxPolicy
 from headrace.store.deployment import Deployment
 from headrace.subjects import DEFAULT_ROOT
 
+DEFAULT_CAPACITY = 64
+
 _PRIVATE_IDLE_SECS = 10
 
 
@@ -33,6 +35,10 @@ class Options:
     """The model caller gives its variables to these endpoints and to those of `agent`, and to no others."""
     workspace: Path | None = None
     """The one folder in which the executor may work in place."""
+    name: str | None = None
+    """What `headrace actors` and the journal call this process. By default, the host's name."""
+    capacity: int = DEFAULT_CAPACITY
+    """For how many runs the executor carries out calls at once."""
     only_run: str | None = None
     """Serve this run and its children, and take no other work."""
     drain_secs: float = 30
@@ -62,10 +68,11 @@ class Site:
         window: int,
         idle_secs: float = 0,
         exclusive: bool = False,
+        room: Callable[[], int] | None = None,
     ) -> None:
         """Take the entries on `lanes` from every shard, holding up to `window` of each shard's at once."""
         names, run = self.deployment.names, self.options.only_run
-        queue = Queue("", name, "", handle, give_up, window, idle_secs, exclusive=exclusive)
+        queue = Queue("", name, "", handle, give_up, window, idle_secs, exclusive=exclusive, room=room)
         shards: Sequence[int] = range(names.shards)
         if run:
             # A filter cannot pick out a run's children, but they are on its shard, and no older than it.

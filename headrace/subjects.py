@@ -15,6 +15,9 @@ ROLES: tuple[Role, ...] = get_args(Role)
 
 ANY_EXECUTOR = "any"
 """The target of orders for a run that has no workspace yet."""
+HOME_EXECUTOR = "home"
+"""That of the others. The order says which executor is the home."""
+EXECUTOR_TARGETS = (ANY_EXECUTOR, HOME_EXECUTOR)
 
 # A lane is the part of a journal subject that follows the run's id. Appends are ordered lane by lane.
 INBOX_LANE = "fact.intake.all.inbox"
@@ -65,6 +68,10 @@ def order_lane(role: Role, pool: str, target: str) -> str:
 def nested_target(home: str) -> str:
     """The target of an executor's orders that the model's code waits for."""
     return f"{home}-nested"
+
+
+def call_consumer(role: str, pool: str, target: str) -> str:
+    return f"{role}~{pool}~{target}".removesuffix("~*")
 
 
 def result_lane(task_key: str) -> str:
@@ -119,6 +126,19 @@ class Subjects:
 
     def stop(self, role: str, pool: str) -> str:
         return f"{self.root}.stop.{role}.{pool}"
+
+    @property
+    def roll_call(self) -> str:
+        return f"{self.root}.roll"
+
+    def presence(self, kind: str, pool: str) -> str:
+        return f"{self.root}.presence.{kind}.{pool}"
+
+    def drain(self, kind: str, pool: str) -> str:
+        return f"{self.root}.drain.{kind}.{pool}"
+
+    def peer(self, pool: str, process: str) -> str:
+        return f"{self.root}.peer.{pool}.{process}"
 
     def slot(self, key: str, number: int | str) -> str:
         return f"{self.root}.slot.{key}.{number}"

@@ -11,7 +11,7 @@ import pytest
 
 from headrace import subjects
 from headrace.actors import KINDS
-from headrace.messages import entries, index, live, revision, wire
+from headrace.messages import entries, index, live, presence, revision, wire
 from headrace.testing import Reply, call
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually
@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 PAGE = (Path(__file__).parents[1] / "subjects.md").read_text()
 TOKENS = {
     **dict.fromkeys(["SHARD", "NUMBER"], r"\d+"),
-    **dict.fromkeys(["POOL", "TARGET", "AGENT"], r"[\w-]+"),
+    **dict.fromkeys(["POOL", "KIND", "TARGET", "AGENT"], r"[\w-]+"),
     "DATE": r"\d{4}-\d\d-\d\d",
     "RUN": "[0-9a-f]{20}",
     "KEY": "[0-9a-f]{32}",
@@ -61,8 +61,9 @@ def test_the_page_lists_every_message_and_field():
     bodies = tags(*get_args(entries.Body))
     assert set(rows("Entries")) == set(fields(entries.Envelope)) | bodies
     documents = (wire.Task, wire.Result, wire.Answer, index.Catalog, index.Marker, index.Address, revision.Revision)
+    said = (presence.Presence, presence.Drain, presence.Offer, presence.Verdict)
     listed = {name for cells in SUBJECTS.values() for name in cells[0]}
-    assert listed == bodies | tags(live.Delta, live.Stop) | {document.__name__ for document in documents}
+    assert listed == bodies | tags(live.Delta, live.Stop, *said) | {document.__name__ for document in documents}
 
 
 @pytest.mark.asyncio

@@ -122,6 +122,8 @@ class Started(Tagged, frozen=True, tag="started"):
     nonce: str
     home: str | None = None
     """The executor that holds the workspace."""
+    executor: str | None = None
+    """Its name, for people."""
 
 
 class Returned(Tagged, frozen=True, tag="returned"):
@@ -138,6 +140,7 @@ class Returned(Tagged, frozen=True, tag="returned"):
     """The list that an MCP server was asked for, unless the run has it already."""
     check: Execution | None = None
     """Set if the command was one of the turn's checks."""
+    executor: str | None = None
 
 
 class Suspended(Tagged, frozen=True, tag="suspended"):
@@ -173,6 +176,7 @@ class Hooked(Tagged, frozen=True, tag="hooked"):
     """For the model."""
     usage: Usage = Usage()
     home: str | None = None
+    executor: str | None = None
 
 
 class Located(Tagged, frozen=True, tag="located"):
@@ -184,6 +188,7 @@ class Located(Tagged, frozen=True, tag="located"):
     """Where the path leads, and then its other names. Those in the workspace are relative."""
     diff: str | None = None
     home: str | None = None
+    executor: str | None = None
 
 
 class Failed(Tagged, frozen=True, tag="failed"):
