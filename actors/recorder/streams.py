@@ -1,0 +1,55 @@
+"""What the recorder asks of the run streams themselves: how far they go, and what they have lost."""
+
+import asyncio
+from collections import Counter
+from typing import NamedTuple
+
+from headrace.store.deployment import Deployment
+from headrace.store.records.wire import Cursor
+
+
+class Head(NamedTuple):
+    """A run stream at one moment."""
+
+    created: str
+    seq: int
+    removed: int
+    """How many of the entries up to `seq` it no longer has."""
+
+
+async def heads(deployment: Deployment) -> list[Head]:
+    async def head(shard: int) -> Head:
+        info = await deployment.bus.stream_info(deployment.names.run_stream(shard))
+        if info is None:
+            return Head("", 0, 0)
+        state = info["state"]
+        return Head(info["created"], state["last_seq"], state["last_seq"] - state["messages"])
+
+    return await asyncio.gather(*map(head, range(deployment.names.shards)))
+
+
+async def continues(deployment: Deployment, shard: int, cursor: Cursor, head: Head) -> bool:
+    """False if the stream was made anew since the cursor was in it, or set back by a restore."""
+    if cursor.created != head.created or cursor.seq > head.seq:
+        return False
+    if not cursor.seq:
+        return True
+    names = deployment.names
+    stored = await deployment.bus.next(names.run_stream(shard), names.entries(shard), cursor.seq - 1)
+    return stored is None or stored.seq != cursor.seq or stored.at == cursor.at
+
+
+async def count_entries(deployment: Deployment, shard: int) -> Counter[str]:
+    """By run."""
+    names = deployment.names
+    counts: Counter[str] = Counter()
+    offset = 0
+    while True:
+        request = {"subjects_filter": names.entries(shard), "offset": offset}
+        page = await deployment.bus.api(f"STREAM.INFO.{names.run_stream(shard)}", request)
+        subjects = page["state"].get("subjects") or {}
+        for subject, count in subjects.items():
+            counts[names.run_and_lane(subject)[0]] += count
+        offset += len(subjects)
+        if not subjects or offset >= page.get("total", 0):
+            return counts

@@ -1,0 +1,1 @@
+"""The recorder's DuckDB file. Only its own process, `service`, loads DuckDB."""
