@@ -12,7 +12,7 @@ from headrace.bus.driver import Driver
 from headrace.errors import UsageError
 from headrace.store.deployment import Deployment, open_deployment
 
-KINDS = ("supervisor", "model", "executor", "host")
+KINDS = ("supervisor", "model", "executor", "host", "recorder")
 """Each is a module here with a `start(site)`, imported only by a process that hosts it."""
 
 

@@ -118,6 +118,10 @@ class Subjects:
     def answers(self) -> str:
         return f"{self.root}.answers"
 
+    @property
+    def sql(self) -> str:
+        return f"{self.root}.sql"
+
     def refusal(self, answer_seq: int) -> str:
         return f"{self.root}.refused.{answer_seq}"
 

@@ -11,7 +11,7 @@ import pytest
 
 from headrace import subjects
 from headrace.actors import KINDS
-from headrace.messages import entries, index, live, presence, revision, wire
+from headrace.messages import entries, index, live, presence, revision, sql, wire
 from headrace.testing import Reply, call
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually
@@ -62,6 +62,7 @@ def test_the_page_lists_every_message_and_field():
     assert set(rows("Entries")) == set(fields(entries.Envelope)) | bodies
     documents = (wire.Task, wire.Result, wire.Answer, index.Catalog, index.Marker, index.Address, revision.Revision)
     said = (presence.Presence, presence.Drain, presence.Offer, presence.Verdict)
+    documents += (sql.Query,)
     listed = {name for cells in SUBJECTS.values() for name in cells[0]}
     assert listed == bodies | tags(live.Delta, live.Stop, *said) | {document.__name__ for document in documents}
 
@@ -103,6 +104,7 @@ async def test_the_page_lists_just_what_a_deployment_uses(server, model, make_ag
             await client.cancel(run)
             await client.wait(ticket)
             await client.retire(run)
+            await client.sql("FROM runs")
             await client.connection.jetstream().publish("headrace.answers", b"{}")
             await refusals.next_msg(30)
             await client.deployment.journal.push(run, subjects.fault_lane("host", "default"), entries.Faulted(0, ""))

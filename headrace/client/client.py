@@ -22,9 +22,11 @@ from headrace.client import activity, control, logger, posts, results, runs
 from headrace.client.results import TypedResult
 from headrace.client.revisions import Release, releases, roll_back
 from headrace.client.smoothing import Chunking, smoothed
+from headrace.client.sql import Parameters, ask, new_query
 from headrace.client.tasks import T, TaskFields, Ticket, new_task, publish, typed_task
 from headrace.messages.entries import CancelRequested
 from headrace.messages.index import Marker
+from headrace.messages.sql import DEFAULT_SECS, Rows
 from headrace.messages.wire import Command, Result, Task
 from headrace.store.deployment import Deployment, open_deployment
 from headrace.store.runs import checked_run, load
@@ -223,6 +225,10 @@ class Client:
 
     async def runs(self, limit: int = 50) -> list[runs.RunSummary]:
         return await runs.latest(self.deployment, limit)
+
+    async def sql(self, query: str, parameters: Parameters = (), *, timeout_secs: float = DEFAULT_SECS) -> Rows:
+        """One SELECT over all that is stored by now. `parameters` fill `?`, or as a dict `$name`. Needs a recorder."""
+        return await ask(self.deployment, new_query(query, parameters, timeout_secs))
 
     async def _command(self, run_id: str, command: Command) -> Ticket:
         return await self._publish(new_task("", command, run_id=await checked_run(self.deployment, run_id)))
