@@ -10,6 +10,7 @@ MAX_NAME_CHARS = 100
 MAX_CAPACITY = 4096
 
 Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+ActorState = Literal["up", "standby", "draining", "gone"]
 
 
 class Presence(Tagged, frozen=True, tag="presence", omit_defaults=False):
@@ -21,7 +22,7 @@ class Presence(Tagged, frozen=True, tag="presence", omit_defaults=False):
     kind: str
     pool: str
     """`all` for the kinds that have no pools."""
-    state: Literal["up", "standby", "draining", "gone"]
+    state: ActorState
     pid: int
     since: float
     """When it started, in Unix seconds."""
