@@ -1,16 +1,19 @@
 """Hosting actors in a process, with no flags and no signal handlers."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib import import_module
 
 from nats.aio.client import Client as Connection
 
+from headrace.actors.presence import Announcer
 from headrace.actors.runs import Runs
 from headrace.actors.site import Options, Site
 from headrace.bus.driver import Driver
 from headrace.errors import UsageError
 from headrace.store.deployment import Deployment, open_deployment
+from headrace.subjects import ROLES
 
 KINDS = ("supervisor", "model", "executor", "host", "recorder")
 """Each is a module here with a `start(site)`, imported only by a process that hosts it."""
@@ -22,10 +25,17 @@ class Actors:
     def __init__(self, site: Site) -> None:
         self.deployment = site.deployment
         self._driver = site.driver
+        self._asked_to_drain = site.announcer.asked_to_drain
 
     async def watch(self) -> None:
-        """Wait for ever, or raise when the actors can no longer take work."""
-        await self._driver.watch()
+        """Return when `headrace actors drain` asks for it, or raise when the actors can no longer take work."""
+        endings = [asyncio.ensure_future(self._driver.watch()), asyncio.ensure_future(self._asked_to_drain.wait())]
+        try:
+            done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            for ending in endings:
+                ending.cancel()
 
     async def drain(self, secs: float) -> None:
         """Stop before the block ends, with another limit than `drain_secs`."""
@@ -42,18 +52,27 @@ def checked_kinds(kinds: Iterable[str]) -> list[str]:
 
 @asynccontextmanager
 async def serve(
-    connection: Connection, options: Options | None = None, kinds: Iterable[str] = KINDS
+    connection: Connection, options: Options | None = None, kinds: Iterable[str] = KINDS, *, beside: Iterable[str] = ()
 ) -> AsyncIterator[Actors]:
-    """Run actors for the length of the block, then drain them. The connection stays open."""
+    """Run actors for the length of the block, then drain them. The connection stays open.
+
+    `beside` are the other kinds that this process hosts, which are announced with these.
+    """
     options = options or Options()
-    modules = [import_module(f"headrace.actors.{kind}") for kind in checked_kinds(kinds)]
+    kinds = checked_kinds(kinds)
+    modules = [import_module(f"headrace.actors.{kind}") for kind in kinds]
+    pools = {kind: options.pools.of(kind) if kind in ROLES else "all" for kind in (*kinds, *beside)}
     async with AsyncExitStack() as stack:
         deployment = await stack.enter_async_context(open_deployment(connection, options.root, patience_secs=None))
         driver = Driver(deployment.bus, options.lease_secs)
-        site = Site(deployment, driver, Runs(deployment), options, await _before(deployment, options.only_run))
+        announcer = Announcer(deployment, options.name, pools, driver.draining)
+        after = await _before(deployment, options.only_run)
+        site = Site(deployment, driver, Runs(deployment), options, announcer, after)
         try:
             for module in modules:
                 await stack.enter_async_context(module.start(site))
+            if not options.only_run:
+                await stack.enter_async_context(announcer.listening())
             await driver.start()
             yield Actors(site)
         finally:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from headrace import ids
+from headrace.actors.presence import Announcer
 from headrace.actors.runs import Runs
 from headrace.agent.folder import LoadedAgent
 from headrace.bus.driver import Delivery, Driver, Queue
@@ -55,6 +56,7 @@ class Site:
     driver: Driver
     runs: Runs
     options: Options
+    announcer: Announcer
     after: int = 0
     """With `only_run`: a sequence in its stream from before the run began."""
 

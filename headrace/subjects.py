@@ -65,11 +65,6 @@ def order_lane(role: Role, pool: str, target: str) -> str:
     return f"order.{role}.{pool}.{target}"
 
 
-def nested_target(home: str) -> str:
-    """The target of an executor's orders that the model's code waits for."""
-    return f"{home}-nested"
-
-
 def call_consumer(role: str, pool: str, target: str) -> str:
     return f"{role}~{pool}~{target}".removesuffix("~*")
 

@@ -12,6 +12,7 @@ import pytest
 from headrace import subjects
 from headrace.actors import KINDS
 from headrace.messages import entries, index, live, presence, revision, sql, wire
+from headrace.messages.base import encode
 from headrace.testing import Reply, call
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually
@@ -101,6 +102,11 @@ async def test_the_page_lists_just_what_a_deployment_uses(server, model, make_ag
         async with hosted(server.url, None, agent, KINDS, data=tmp_path / "data") as client:
             run = await client.run_id(ticket := await client.submit("Go.", agent="helper", address="here"))
             await eventually(lambda: asyncio.to_thread(lambda: list(tmp_path.glob("data/workspaces/*/began"))))
+            (executor,) = [actor for actor in await client.actors(1) if actor.kind == "executor"]
+            names = client.deployment.names
+            await client.connection.publish(names.drain("executor", "default"), encode(presence.Drain("0" * 16)))
+            offer = presence.Offer("0" * 16, run, "", "", msgspec.Raw(b"{}"))
+            await client.connection.publish(names.peer("default", executor.id), encode(offer))
             await client.cancel(run)
             await client.wait(ticket)
             await client.retire(run)

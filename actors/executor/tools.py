@@ -13,7 +13,6 @@ from headrace.actors.executor import errands, hooks
 from headrace.actors.executor.code import run_code
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.link import Link, SandboxLostError
-from headrace.actors.executor.nested_queue import NestedQueue
 from headrace.actors.executor.servers import Servers
 from headrace.actors.executor.skills import SkillFiles
 from headrace.actors.executor.specs import Specs
@@ -49,13 +48,12 @@ def _action(tool: str, arguments: builtin.Arguments, spec: wire.Spec) -> wire.Ac
 
 
 class Tools:
-    def __init__(self, site: Site, folders: Folders, specs: Specs, link: Link, home: str, nested: NestedQueue) -> None:
+    def __init__(self, site: Site, folders: Folders, specs: Specs, link: Link, home: str) -> None:
         self._site = site
         self._folders = folders
         self._specs = specs
         self._link = link
         self._home = home
-        self._nested = nested
         self.servers = Servers(site.options, link, home)
         self._preparing = KeyedLock()
         self._space = subjects.bucket_space("executor", site.options.pools.executor)
@@ -119,7 +117,6 @@ class Tools:
         for _ in range(_REPLAYS if job.order.replay_safe else 1):
             try:
                 if isinstance(work, RunPython):
-                    await self._nested.open()
                     return await run_code(work.code, spec.tmp, job.nested, perform)
                 return await perform(work)
             except SandboxLostError:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from headrace.cli import administration, configuring, mcp, querying, steering
+from headrace.cli import actors, administration, configuring, mcp, querying, steering
 from headrace.cli.command import Target, command
 from headrace.cli.options import Autonomy, Batch, BatchName, Files, Model, Person, RunId, Sandbox, Sender, Wait
 
@@ -22,6 +22,7 @@ app.add_typer(querying.app)
 app.add_typer(configuring.app)
 app.add_typer(administration.app)
 app.add_typer(mcp.app, name="mcp")
+app.add_typer(actors.app, name="actors")
 
 Drain = Annotated[
     float, Option(min=0, envvar="HEADRACE_DRAIN_SECS", help="How long calls in progress get to end after SIGTERM.")
@@ -29,6 +30,13 @@ Drain = Annotated[
 
 Http = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Where the HTTP API and webhooks listen. By default 127.0.0.1:8080.")
+]
+
+Name = Annotated[
+    str | None, Option(envvar="HEADRACE_NAME", help="For `headrace actors` and the journal. By default, the host's.")
+]
+Capacity = Annotated[
+    int, Option(metavar="RUNS", envvar="HEADRACE_CAPACITY", help="For how many runs the executor works at once.")
 ]
 
 
@@ -78,13 +86,15 @@ async def up(
     log_activity: Annotated[bool, Option("--log-activity", help="Log what runs do, on stderr.")] = False,
     sandbox: Sandbox = None,
     autonomy: Autonomy = None,
+    name: Name = None,
+    capacity: Capacity = 64,
     drain_secs: Drain = 30,
 ) -> None:
     """Publish the agent and host every actor."""
     server = target.server(find=False)
     from headrace.cli.hosting import up
 
-    await up(target, server, without, model, sandbox, drain_secs, log_activity, autonomy, http)
+    await up(target, server, without, model, sandbox, drain_secs, log_activity, autonomy, http, name, capacity)
 
 
 @command(app, project="tell")
@@ -95,12 +105,14 @@ async def actor(
     http: Http = None,
     model: Model = None,
     sandbox: Sandbox = None,
+    name: Name = None,
+    capacity: Capacity = 64,
     drain_secs: Drain = 30,
 ) -> None:
     """Host only these actors."""
     from headrace.cli.hosting import actor
 
-    await actor(target, kinds, pool, model, sandbox, drain_secs, http)
+    await actor(target, kinds, pool, model, sandbox, drain_secs, http, name, capacity)
 
 
 @command(app, project="tell")

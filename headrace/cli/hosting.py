@@ -31,6 +31,8 @@ async def up(
     log: bool,
     autonomy: str | None,
     http: str | None,
+    name: str | None,
+    capacity: int,
 ) -> None:
     left_out = _checked(without.replace(",", " ").split())
     agent = load_agent(target.agent, model=model, sandbox=sandbox, autonomy=autonomy)
@@ -41,7 +43,7 @@ async def up(
 
         for config in agent.model_configs():
             check_model(config)
-    await _host(target, server, kinds, agent, agent.revision.config, drain, http, publish=True, log=log)
+    await _host(target, server, kinds, agent, agent.revision.config, drain, http, name, capacity, publish=True, log=log)
 
 
 async def actor(
@@ -52,6 +54,8 @@ async def actor(
     sandbox: str | None,
     drain: float,
     http: str | None,
+    name: str | None,
+    capacity: int,
 ) -> None:
     kinds = _checked(",".join(kinds).split(","))
     if pool and is_private(ids.checked_name("a pool", pool)):
@@ -65,7 +69,7 @@ async def actor(
     config = agent.revision.config if agent else with_backend(read_config(target.agent), sandbox)
     if pool:
         config = msgspec.structs.replace(config, pools=Pools.all(pool))
-    await _host(target, server, kinds, agent, config, drain, http, publish=bool(model))
+    await _host(target, server, kinds, agent, config, drain, http, name, capacity, publish=bool(model))
 
 
 async def publish(target: Target, model: str | None, sandbox: str | None, autonomy: str | None) -> None:
@@ -95,6 +99,8 @@ async def _host(
     config: Config,
     drain_secs: float,
     http: str | None,
+    process_name: str | None,
+    capacity: int,
     *,
     publish: bool,
     log: bool = False,
@@ -107,6 +113,8 @@ async def _host(
         sandbox=config.sandbox,
         mcp=config.mcp,
         models=tuple(config.models.values()),
+        name=process_name,
+        capacity=capacity,
         drain_secs=0,
     )
     async with Client.at(server, target.root) as client:
@@ -118,7 +126,7 @@ async def _host(
         async with (
             activity,
             bridges.serve(client, outer, config, http=http, agent=name, data=target.data_folder) as host,
-            serve(client.connection, options, [kind for kind in kinds if kind not in outer]) as actors,
+            serve(client.connection, options, [kind for kind in kinds if kind not in outer], beside=outer) as actors,
         ):
             signals = Signals(patient=True)
             _announce(target, server, kinds, agent, host.url)

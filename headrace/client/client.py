@@ -18,7 +18,8 @@ from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.embedded.home import default_data
 from headrace.bus.jetstream import Stored
 from headrace.bus.reach import reach
-from headrace.client import activity, control, logger, posts, results, runs
+from headrace.client import activity, actors, control, logger, posts, results, runs
+from headrace.client.actors import QueueDepth
 from headrace.client.results import TypedResult
 from headrace.client.revisions import Release, releases, roll_back
 from headrace.client.smoothing import Chunking, smoothed
@@ -26,6 +27,7 @@ from headrace.client.sql import Parameters, ask, new_query
 from headrace.client.tasks import T, TaskFields, Ticket, new_task, publish, typed_task
 from headrace.messages.entries import CancelRequested
 from headrace.messages.index import Marker
+from headrace.messages.presence import Presence
 from headrace.messages.sql import DEFAULT_SECS, Rows
 from headrace.messages.wire import Command, Result, Task
 from headrace.store.deployment import Deployment, open_deployment
@@ -219,6 +221,18 @@ class Client:
     async def rollback(self, agent: str | None = None, to: str | None = None) -> Release:
         """Give new turns an earlier revision: by default, the one that the current one replaced."""
         return await roll_back(self.deployment, agent, to)
+
+    async def actors(self, wait_secs: float = actors.ROLL_CALL_SECS) -> list[Presence]:
+        """Those that answer a roll call within `wait_secs`."""
+        return await actors.roll_call(self.deployment, wait_secs)
+
+    async def queues(self) -> list[QueueDepth]:
+        """How much work waits for each kind of actor and pool."""
+        return await actors.queue_depths(self.deployment)
+
+    async def drain(self, name: str) -> list[Presence]:
+        """Have the processes with this name or id finish their calls and stop. Returns when they have begun to."""
+        return await actors.drain(self.deployment, name)
 
     async def show(self, run_id: str) -> runs.RunView:
         return await runs.view(self.deployment, run_id)

@@ -314,6 +314,8 @@ class Reported(Tagged, frozen=True, tag="reported"):
 
 
 Outcome = Replied | Returned | Suspended | Decided | Hooked | Located | Failed | Unknown | Closed
+Placed = Started | Returned | Hooked | Located
+"""The facts that say which executor served the call."""
 Control = CancelRequested | Answered | Retired | Moved
 Fact = Submitted | Rejected | Control | Woke | ChildReported | Requested | Faulted | Started | Outcome
 CallOrder = CallModel | CallTool | CallBack | CallHook | Locate

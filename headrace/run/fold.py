@@ -89,8 +89,8 @@ def _note_call(run: Run, lane: str, fact: Started | Outcome) -> None:
     # A lane says who wrote the entry, so only the ordered role and pool can end a call.
     if run.turn and call and call.lane == lane:
         run.turn.begun = True
-        if isinstance(fact, Started | Returned | entries.Hooked | entries.Located):
-            run.home = run.home or fact.home
+        if isinstance(fact, entries.Placed):
+            run.home = fact.home or run.home
         if isinstance(fact, Started):
             call.started = True
         else:

@@ -226,7 +226,7 @@ class Run:
     decided: dict[str, str | None] = field(default_factory=dict)
     """For each request that is closed, the nonce of the answer that closed it."""
     home: str | None = None
-    """The executor that holds the workspace."""
+    """The executor that last served it."""
     executor_pools: set[str] = field(default_factory=set)
     """Those that its turns have had. Entries from others are no part of it."""
     owed: dict[str, Owed] = field(default_factory=dict)
