@@ -38,7 +38,11 @@ class Nested:
         request = Requested(self._call, key, tool, arguments)
         await journal.push(run, subjects.request_lane(self._role, self._pool), request)
         subject = names.entry(run, subjects.delivery_lane(self._role, self._pool))
-        scan = reader.scan(bus, names.run_stream(names.shard(run)), subject, self._after, follow=True)
+        stream = names.run_stream(names.shard(run))
+        if bus.may_read(stream):
+            scan = reader.scan(bus, stream, subject, self._after, follow=True)
+        else:  # An executor's key. A run's code is there one call at a time, so the newest delivery is its own.
+            scan = reader.newest(bus, stream, subject, self._after)
         async with aclosing(scan) as deliveries:
             async for stored in deliveries:
                 body = (await journal.decode(stored)).body

@@ -121,5 +121,5 @@ async def test_a_response_too_large_for_a_message_is_cut_and_kept_by_reference(e
     (result,) = await exchange({"task_id": "t", "text": "Say a lot."})
     assert response.startswith(result["response"])
     async with await nats.connect(server.url) as connection:
-        bucket = await connection.jetstream().object_store("HEADRACE_BODIES")
+        bucket = await connection.jetstream().object_store("HEADRACE_OUTPUTS")
         assert json.loads((await bucket.get(result["blob"])).data)["response"] == response

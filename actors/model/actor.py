@@ -17,7 +17,9 @@ _WINDOW = 512
 
 @asynccontextmanager
 async def start(site: Site) -> AsyncIterator[None]:
-    caller = Caller(site.deployment)
+    agents = site.options.agent.tree() if site.options.agent else ()
+    own = [endpoint for agent in agents for endpoint in agent.revision.config.models.values()]
+    caller = Caller(site.deployment, [*own, *site.options.models])
 
     async def perform(job: Job) -> Outcome:
         if not (found := await site.runs.at_call(job.run, job.order.call)):

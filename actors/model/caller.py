@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from dataclasses import replace as changed
@@ -16,10 +17,10 @@ from headrace.actors.model.prompt import SIGNED_OVER, Prompt, Prompts, Subject
 from headrace.actors.model.request import Request, checked_options, offered_tools, settings_for
 from headrace.actors.model.sender import Sender, Watcher
 from headrace.actors.model.summary import summary_request
-from headrace.actors.model.target import Target, provider_of, resolve
+from headrace.actors.model.target import Target, check_key_is_granted, provider_of, resolve
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Generation
-from headrace.messages.config import Config
+from headrace.messages.config import Config, Endpoint
 from headrace.messages.entries import CallModel, Failed, Replied
 from headrace.messages.output import parse_output
 from headrace.messages.revision import Revision
@@ -80,7 +81,9 @@ class _Shown:
 
 
 class Caller:
-    def __init__(self, deployment: Deployment) -> None:
+    def __init__(self, deployment: Deployment, own: Sequence[Endpoint]) -> None:
+        """Only the `own` endpoints get the keys that they name."""
+        self._own = own
         self._blobs = deployment.blobs
         self._limits = Limits(deployment.bus, deployment.names)
         self._sender = Sender(self._limits)
@@ -102,6 +105,7 @@ class Caller:
             if errors:
                 log.warning("%s Asking %s instead.", errors[-1], model)
             try:
+                check_key_is_granted(question.revision.config, model, self._own)
                 target = resolve(question.revision.config, model)
                 if question.request:
                     return await self._send(question, target, question.request, _Shown(), model != models[-1])

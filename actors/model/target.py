@@ -92,6 +92,23 @@ def resolve(config: Config, model: str | None = None) -> Target:
     return Target(endpoint, provider, name, url, key_env, _key(key_env) if key_env else None)
 
 
+def check_key_is_granted(config: Config, model: str | None, own: Iterable[Endpoint]) -> None:
+    """Whoever publishes a revision could otherwise have any of this host's variables sent anywhere."""
+    chosen = model or config.model or ""
+    endpoint = config.models.get(chosen)
+    if endpoint and endpoint.key_env and _destination(endpoint) not in map(_destination, own):
+        raise ModelError(
+            "missing_credentials",
+            f"[models.{chosen}] would send {endpoint.key_env} to {endpoint.url or endpoint.model}, and the model "
+            "caller's own settings do not. Start it again with --agent and this agent's folder, "
+            "or put the endpoint in its global settings.",
+        )
+
+
+def _destination(endpoint: Endpoint) -> tuple[str | None, ...]:
+    return endpoint.key_env, endpoint.model.partition("/")[0], endpoint.url and endpoint.url.rstrip("/")
+
+
 def _default_model() -> str:
     for provider, name in providers.DEFAULT_MODELS.items():
         if _first_set(providers.KEY_VARIABLES[provider]):

@@ -57,7 +57,7 @@ async def connect(
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
-            ping_interval=5,
+            ping_interval=2,  # A server that has fallen silent is left for another at the third ping.
             **options,
         )
     except Exception as error:

@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from time import monotonic
+from typing import NamedTuple
 
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
@@ -16,11 +18,14 @@ from headrace.errors import HeadraceError, NewerFormatError, SetupError, Unavail
 log = logging.getLogger("headrace")
 
 MAX_ATTEMPTS = 4
+LEASE_SECS = 2
 _RETRY_SECS = 0.1
 _NEWER_FORMAT_SECS = 5
 _PULL_SECS = 2
 """Short, because the server goes on delivering to a frozen process for as long as its pull stands."""
 _PULL_OVERLAP_SECS = 0.5
+_SILENCE_SECS = _PULL_SECS + 1
+"""Every pull is answered when it expires, unless the consumer has no leader."""
 _HELD_BYTES = 16 << 20
 _TICK_SECS = 0.25
 _LAST_WORDS_SECS = 1
@@ -36,6 +41,9 @@ class Delivery:
     """As far as the server remembers, which after a crash is not far."""
     streak: object
     """Deliveries with the same streak came one after the other, and no other process got any between."""
+    ack_subject: str = ""
+    adopted: bool = False
+    """Another process pulled it, and passed it on to this one."""
 
 
 class NotYet(Exception):
@@ -63,9 +71,21 @@ class Queue:
     """The sequence after which the consumer starts."""
     exclusive: bool = False
     """Whether it costs something to take a message that a live process is still working on."""
+    room: Callable[[], int] | None = None
+    """How many more are wanted now. Such a queue stays open during a drain, for work that held work waits for."""
 
 
-async def declare(bus: Bus, queue: Queue, lease_secs: float) -> None:
+class Consumer(NamedTuple):
+    """The part of a `Queue` that is on the server."""
+
+    stream: str
+    name: str
+    subject: str
+    idle_secs: float = 0
+    after: int = 0
+
+
+async def declare(bus: Bus, queue: Queue | Consumer, lease_secs: float = LEASE_SECS) -> None:
     """Create or correct the consumer."""
     config = {
         "durable_name": queue.name,
@@ -94,7 +114,7 @@ class Driver:
         self._bus = bus
         self._lease_secs = lease_secs
         self._feeds: list[_Feed] = []
-        self._draining = False
+        self.draining = asyncio.Event()
         self._ticker: asyncio.Task[None] | None = None
 
     async def consume(self, queues: list[Queue]) -> None:
@@ -102,14 +122,24 @@ class Driver:
         feeds = [_Feed(self._bus, queue, self._lease_secs) for queue in queues]
         await asyncio.gather(*(feed.open() for feed in feeds))
         self._feeds += feeds
-        if self._draining:  # A standby took over while this process was on its way out.
+        if self.draining.is_set():  # A standby took over while this process was on its way out.
             await asyncio.gather(*(feed.stop() for feed in feeds))
-        if self._ticker:
-            await self._pull()
+        await self.pull()
 
     async def start(self) -> None:
         self._ticker = asyncio.create_task(self._tick())
-        await self._pull()
+        await self.pull()
+
+    async def pull(self) -> None:
+        """Ask for more at once, since a queue's `room` has grown."""
+        for feed in self._feeds if self._ticker else ():
+            await feed.pull()
+
+    async def adopt(self, stream: str, name: str, message: Msg) -> None:
+        """Take over a message, and its lease, from another process that pulled it from this consumer."""
+        for feed in self._feeds:
+            if feed.reads(stream, name):
+                await feed.take(message, adopted=True)
 
     async def watch(self) -> None:
         """Raise when the driver can no longer consume. It never returns."""
@@ -118,13 +148,17 @@ class Driver:
 
     async def drain(self, secs: float) -> None:
         """Take no more work, give what is held `secs` to end, and hand the rest back."""
-        self._draining = True
+        self.draining.set()
+        until = monotonic() + secs
         try:
             for feed in self._feeds:
-                await feed.stop()
-            if (tasks := self._tasks()) and not self._bus.connection.is_closed:
-                await asyncio.wait(tasks, timeout=secs)
+                if not feed.lasts:
+                    await feed.stop()
+            while (tasks := self._tasks()) and monotonic() < until and not self._bus.connection.is_closed:
+                await asyncio.wait(tasks, timeout=until - monotonic())
         finally:
+            for feed in self._feeds:
+                await feed.stop()
             for _ in range(2):
                 if tasks := self._tasks():
                     for task in tasks:
@@ -138,10 +172,6 @@ class Driver:
 
     def _tasks(self) -> list[asyncio.Task[None]]:
         return [task for feed in self._feeds for task in feed.tasks]
-
-    async def _pull(self) -> None:
-        for feed in self._feeds:
-            await feed.pull()
 
     async def _tick(self) -> None:
         while not self._bus.connection.is_closed:
@@ -168,6 +198,7 @@ class _Feed:
 
     def __init__(self, bus: Bus, queue: Queue, lease_secs: float) -> None:
         self.tasks: set[asyncio.Task[None]] = set()
+        self.lasts = queue.room is not None
         self._bus = bus
         self._queue = queue
         self._lease_secs = lease_secs
@@ -176,6 +207,7 @@ class _Feed:
         self._held: dict[int, _Held] = {}
         self._held_bytes = 0
         self._calm_at = 0.0
+        self._answer_due = math.inf
         self._done: list[str] = []
         self._pulls: deque[_Pull] = deque()
         self._reconnects = bus.reconnects
@@ -183,6 +215,9 @@ class _Feed:
         self._repair: asyncio.Task[None] | None = None
         self._streak = object()
         self._last = (0, 0, 0)
+
+    def reads(self, stream: str, name: str) -> bool:
+        return self._subscription is not None and (self._queue.stream, self._queue.name) == (stream, name)
 
     async def open(self) -> None:
         await self._declare()
@@ -201,8 +236,10 @@ class _Feed:
         while self._pulls and self._pulls[0].until <= now:
             self._pulls.popleft()
         asked = sum(pull.messages for pull in self._pulls)
-        room = self._queue.window - len(self._held) - asked
+        room = self._queue.window - len(self._held)
+        room = (min(room, self._queue.room()) if self._queue.room else room) - asked
         if room > asked and self._held_bytes < _HELD_BYTES and self._subscription and self._bus.connection.is_connected:
+            self._answer_due = min(self._answer_due, now + _SILENCE_SECS)
             self._pulls.append(_Pull(room, now + _PULL_SECS - _PULL_OVERLAP_SECS))
             request = b'{"batch":%d,"expires":%d,"max_bytes":%d}' % (room, _PULL_SECS * 10**9, self._bus.pull_bytes)
             queue = self._queue
@@ -230,6 +267,7 @@ class _Feed:
     def _notice_reconnect(self) -> None:
         if self._reconnects != self._bus.reconnects:
             self._reconnects, self._in_doubt = self._bus.reconnects, True
+            self._answer_due = math.inf
             self._calm_at = monotonic() + self._lease_secs
 
     async def _declare(self) -> None:
@@ -249,6 +287,9 @@ class _Feed:
         await self.pull()
 
     async def _receive(self, message: Msg) -> None:
+        if status(message) == "503" or monotonic() > self._answer_due:  # An election, which leases do not outlast.
+            self._calm_at = monotonic() + self._lease_secs
+        self._answer_due = math.inf
         if code := status(message):
             why = (message.headers or {}).get("Description", "")
             if "MaxBytes" in why and self._pulls:
@@ -260,7 +301,9 @@ class _Feed:
             self._pulls[0].messages -= 1
             if not self._pulls[0].messages:
                 self._pulls.popleft()
+        await self.take(message)
 
+    async def take(self, message: Msg, *, adopted: bool = False) -> None:
         stored, deliveries, consumer_seq, _ = delivered(message)
         reconnects, last_consumer_seq, last_seq = self._last
         now = (self._bus.reconnects, consumer_seq, stored.seq)
@@ -279,7 +322,8 @@ class _Feed:
             return
         self._held_bytes += len(stored.data)
         self._held[stored.seq] = _Held(message.reply, monotonic())
-        task = asyncio.create_task(self._work(Delivery(stored, deliveries == 1, self._streak), deliveries))
+        delivery = Delivery(stored, deliveries == 1, self._streak, message.reply, adopted)
+        task = asyncio.create_task(self._work(delivery, deliveries))
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 

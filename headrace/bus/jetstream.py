@@ -25,14 +25,16 @@ REQUEST_TIMEOUT_SECS = 2.0
 RETRY_SECS = 0.1
 
 _WARN_SECS = 3
-_ADVICE = (
-    "The server's disk or storage quota may be full: its log says so. "
-    "Make room and restart the server, and runs go on from what is stored."
-)
+_CLUSTER_PATIENCE = 3
+"""So many times as long, since an election takes 4 to 9 s and can need a second round."""
+_FULL = "The server's disk or storage quota may be full: its log says so. Runs go on when it has room."
+_NO_LEADER = "The cluster may be electing a leader, which takes more than half of its servers."
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WRONG_LAST_SEQUENCE = (10071, 10164)
 _NO_MESSAGE = 10037
+_PASSING = (10002, 10009, 10028, 10047, 10118, 10119, 10158)
+"""Beside every 503: a quota that is used up, a leader that has changed or is away, or the same write in flight."""
 STREAM_NOT_FOUND = 10059
 _NO_SEQUENCE = str(1 << 62)
 _LAGGING_TRIES = 5
@@ -136,6 +138,10 @@ class Bus:
         return int(self.connection.stats["reconnects"])
 
     @property
+    def clustered(self) -> bool:
+        return "cluster" in self.connection._server_info
+
+    @property
     def pull_bytes(self) -> int:
         """The bound on one pull, since the server drops a client for which too many bytes are waiting."""
         return 2 * self.connection.max_payload
@@ -224,6 +230,10 @@ class Bus:
         if not (self.connection.is_closed or self.connection.is_draining):
             await subscription.unsubscribe()
 
+    @property
+    def _advice(self) -> str:
+        return f"{_NO_LEADER} {_FULL}" if self.clustered else _FULL
+
     async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat `attempt` while the server is away."""
         clock = asyncio.get_running_loop().time
@@ -239,11 +249,12 @@ class Bus:
                     cause = str(error) or "it did not answer"
                     if min(clock() - since, (clock() - self._warned_at) / 10) >= _WARN_SECS:
                         self._warned_at = clock()
-                        log.warning("JetStream takes no work: %s. %s", cause, _ADVICE)
-            if self.patience_secs is not None and clock() - since >= self.patience_secs:
+                        log.warning("JetStream takes no work: %s. %s", cause, self._advice)
+            patience_secs = self.patience_secs and self.patience_secs * (_CLUSTER_PATIENCE if self.clustered else 1)
+            if patience_secs is not None and clock() - since >= patience_secs:
                 raise UnavailableError(
-                    f"The NATS server was unavailable for {self.patience_secs:g} s: {cause}. "
-                    + (_ADVICE if self.connection.is_connected else "Check that it is running.")
+                    f"The NATS server was unavailable for {patience_secs:g} s: {cause}. "
+                    + (self._advice if self.connection.is_connected else "Check that it is running.")
                 )
             await asyncio.sleep(RETRY_SECS)
 
@@ -266,8 +277,7 @@ class Bus:
         """
         request, data = f"$JS.API.DIRECT.GET.{where}", msgspec.json.encode(query) if query else b""
         self.require(request)
-        clustered = "cluster" in self.connection._server_info
-        checked = clustered and self.may(subject) and not {"*", ">"} & set(subject.split("."))
+        checked = self.clustered and self.may(subject) and not {"*", ">"} & set(subject.split("."))
         start = query.get("seq", 0) if query else 0
         for tries in count(1):
             newest = await self.last_seq(subject) if checked else 0
@@ -275,7 +285,7 @@ class Bus:
             if checked:
                 is_current = bool(stored or newest < start) if start else (stored.seq if stored else 0) >= newest
             else:
-                is_current = bool(stored or not (clustered and query) or tries == _LAGGING_TRIES)
+                is_current = bool(stored or not (self.clustered and query) or tries == _LAGGING_TRIES)
             if is_current:
                 break
             await asyncio.sleep(RETRY_SECS)
@@ -330,7 +340,7 @@ class Bus:
         reply = _decode_reply(message.data)
         if reply.error is None:
             return reply, message.data
-        if reply.error.code == 503:
+        if reply.error.code == 503 or reply.error.err_code in _PASSING:
             raise UnavailableError(reply.error.description)
         raise RefusedError(reply.error.err_code, reply.error.description)
 

@@ -2,18 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from secrets import token_hex
 
 import msgspec
 from nats.aio.msg import Msg
 
-from headrace.bus.jetstream import Bus, Stored, delivered, status
+from headrace.bus.jetstream import REQUEST_TIMEOUT_SECS, Bus, Stored, delivered, status
 
 _SINGLE_GETS = 8
 """A get costs about a tenth of a consumer, so a reader that is nearly up to date uses gets."""
 _BATCH = 128
 _PULL_SECS = 2
+_FIRST_LOOK_SECS = 0.002
 _SILENCE_SECS = 4
 _ABANDONED_SECS = 10
 """The server removes the consumer of a reader that died."""
@@ -21,7 +22,8 @@ _ABANDONED_SECS = 10
 
 async def read(bus: Bus, stream: str, subject: str, after: int = 0) -> AsyncGenerator[Stored]:
     """What is stored on `subject` after the sequence `after`."""
-    for _ in range(_SINGLE_GETS if after else 0):
+    # A cluster has to agree on each new consumer, and a get needs only the stream's leader.
+    for _ in range(_BATCH if bus.clustered else _SINGLE_GETS if after else 0):
         stored = await bus.next(stream, subject, after)
         if stored is None:
             return
@@ -54,7 +56,20 @@ async def scan(bus: Bus, stream: str, subject: str, after: int, *, follow: bool)
                 "num_replicas": 1,
                 "inactive_threshold": _ABANDONED_SECS * 10**9,
             }
-            await bus.api(f"CONSUMER.CREATE.{stream}.{name}.{subject}", {"stream_name": stream, "config": config})
+            try:
+                async with asyncio.timeout(REQUEST_TIMEOUT_SECS):
+                    request = {"stream_name": stream, "config": config}
+                    await bus.api(f"CONSUMER.CREATE.{stream}.{name}.{subject}", request)
+            except TimeoutError:
+                # A cluster can put it on a server that is lost, where that name then stays. Gets go on meanwhile.
+                for _ in range(_BATCH):
+                    if (stored := await bus.next(stream, subject, after)) is None:
+                        if not follow:
+                            return
+                        break
+                    after = stored.seq
+                    yield stored
+                continue
             received = asked = 0
             while True:
                 if not asked:
@@ -84,3 +99,27 @@ async def scan(bus: Bus, stream: str, subject: str, after: int, *, follow: bool)
         finally:
             await bus.send(f"$JS.API.CONSUMER.DELETE.{stream}.{name}", reply=inbox)
             await bus.unsubscribe(subscription)
+
+
+async def newest(bus: Bus, stream: str, subject: str, after: int) -> AsyncGenerator[Stored]:
+    """The subject's last message, whenever there is a new one. It needs no consumer, and can pass over messages."""
+    stirred = asyncio.Event()
+
+    async def on_message(_: Msg) -> None:
+        stirred.set()
+
+    subscription = await bus.connection.subscribe(subject, cb=on_message)
+    try:
+        pause = _FIRST_LOOK_SECS
+        while True:
+            if (stored := await bus.last(stream, subject)) and stored.seq > after:
+                after = stored.seq
+                yield stored
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await stirred.wait()
+            # A message is heard a moment before it is stored, and not at all while the connection is down.
+            pause = _FIRST_LOOK_SECS if stirred.is_set() else min(2 * pause, _PULL_SECS)
+            stirred.clear()
+    finally:
+        await bus.unsubscribe(subscription)

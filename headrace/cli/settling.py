@@ -19,7 +19,7 @@ class Settler:
         return cached.run
 
     async def settle(self, run_id: str) -> Run:
-        """Its children too, and then the run again for what they told it. A key that may not leaves it to a supervisor."""
+        """Its children too, and then the run again for what they told it. A restricted key only reads."""
         if not self._may_settle:
             return await self.read(run_id)
         run = self._runs.get(run_id).run

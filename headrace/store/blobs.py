@@ -10,6 +10,7 @@ from base64 import urlsafe_b64encode
 from contextlib import suppress
 from hashlib import sha256
 from secrets import token_hex
+from typing import Annotated
 
 import msgspec
 
@@ -30,7 +31,7 @@ _MAX_UPLOAD_BYTES = 32 << 20
 class _Object(msgspec.Struct):
     name: str
     bucket: str
-    nuid: str
+    nuid: Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z]{1,64}\Z")]
     size: int = 0
     chunks: int = 0
     digest: str = ""
@@ -118,10 +119,8 @@ class Blobs:
     async def _add_chunk(self, stored: _Object, chunk: bytes, tail: int) -> int:
         """Nobody else writes on this subject, so a chunk in the way is this one, whose answer was lost."""
         while not (seq := await self._bus.append(_chunks(stored), chunk, tail)):
-            if (
-                last := await self._bus.last(streams.bucket_stream(stored.bucket), _chunks(stored))
-            ) and last.seq != tail:
-                return last.seq
+            if (last := await self._bus.last_seq(_chunks(stored))) != tail:
+                return last
         return seq
 
     async def _find(self, bucket: str, name: str) -> tuple[_Object | None, int | None]:
@@ -136,9 +135,9 @@ class Blobs:
             return None, 0
         try:
             found = msgspec.json.decode(stored.data, type=_Object)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
             return None, stored.seq
-        return None if found.deleted else found, stored.seq
+        return None if found.deleted or found.bucket != bucket else found, stored.seq
 
 
 def _described(bucket: str, name: str) -> str:

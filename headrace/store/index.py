@@ -84,7 +84,9 @@ class Index:
         data = encode(revision)
         if len(data) > MAX_INLINE_BYTES:
             data = encode({"v": FORMAT, "blob": await self._blobs.put(BODIES, data)})
-        await self._bus.append(self._names.index(f"revision.{revision.id}"), data, 0)
+        name = f"revision.{revision.id}"
+        while not (await self._bus.append(self._names.index(name), data, 0) or await self._last(name)):
+            pass  # On a cluster, the write in the way may be in flight, and come to nothing.
 
     async def revision(self, revision_id: str) -> Revision:
         if revision_id not in self._revisions:

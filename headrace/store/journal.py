@@ -2,17 +2,20 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Final
 
 import msgspec
 
 from headrace.bus import reader
 from headrace.bus.jetstream import Bus, Stored
-from headrace.errors import DamagedError
+from headrace.errors import DamagedError, NewerFormatError
 from headrace.messages.base import FORMAT, decode_stored, encode
-from headrace.messages.entries import Body, Entry, Envelope, Fact
+from headrace.messages.entries import Body, Entry, Envelope, Fact, Faulted
+from headrace.run.lanes import fits_executor
 from headrace.store.blobs import MAX_INLINE_BYTES, Blobs
-from headrace.subjects import WAKE_LANE, Subjects, bucket_space, role_and_pool
+from headrace.subjects import EXECUTOR_FACTS, OUTPUTS, WAKE_LANE, Subjects, bucket_space, role_and_pool
 
+_MAX_ENTRY_BYTES = 256 << 20
 _envelopes = msgspec.json.Decoder(Envelope)
 
 
@@ -78,12 +81,25 @@ class Journal:
                 yield await self.decode(stored)
 
     async def decode(self, stored: Stored) -> Entry:
+        """Nothing that an executor's key can store makes this raise, or passes for another role's fact."""
         run, lane = self._names.run_and_lane(stored.subject)
+        if not lane.startswith(EXECUTOR_FACTS):
+            return await self._decode(stored, run, lane)
+        try:
+            entry = await self._decode(stored, run, lane)
+            if not (fits_executor(entry.body) and self._names.is_entry(stored.subject)):
+                raise DamagedError(f"Entry {stored.seq} of run {run} is not one that an executor may write.")
+        except (DamagedError, NewerFormatError, UnicodeError) as error:
+            flaw: Final = "newer" if isinstance(error, NewerFormatError) else "damaged"
+            return Entry(run, lane, stored.seq, Faulted(0, str(error)), at=stored.at, flaw=flaw)
+        return entry
+
+    async def _decode(self, stored: Stored, run: str, lane: str) -> Entry:
         what = f"Entry {stored.seq} of run {run}"
         data = stored.data
         envelope = decode_stored(data, _envelopes, what)
         if envelope.blob:
-            data = await self._blobs.get(_space(lane), envelope.blob)
+            data = await self._blobs.get(_space(lane), envelope.blob, _MAX_ENTRY_BYTES)
             envelope = decode_stored(data, _envelopes, what)
         if envelope.body is None:
             raise DamagedError(f"{what} has no body. Restore the stream from a backup.")
@@ -104,4 +120,4 @@ class Journal:
 
 
 def _space(lane: str) -> str:
-    return bucket_space(*role_and_pool(lane))
+    return OUTPUTS if lane.startswith("order.client.") else bucket_space(*role_and_pool(lane))

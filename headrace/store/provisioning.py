@@ -2,16 +2,22 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from headrace import subjects
+from headrace.bus.driver import Consumer, declare
+from headrace.bus.grants import ForbiddenError
 from headrace.bus.jetstream import Bus, RefusedError
+from headrace.bus.roles import executor_queues
 from headrace.errors import SetupError
 from headrace.store import streams
+from headrace.store.blobs import Blobs
+from headrace.store.index import Index
 from headrace.subjects import Subjects
 
 _NOT_CLUSTERED = 10074
 _NO_PEERS = 10005
+_SHARED_BUCKETS = (subjects.BODIES, subjects.UPLOADS, subjects.OUTPUTS)
 
 
 class Provisioned(Struct, frozen=True):
@@ -21,16 +27,22 @@ class Provisioned(Struct, frozen=True):
     changed: list[str]
 
 
-async def provision(bus: Bus, root: str, pools: Iterable[str], replicas: int | None) -> Provisioned:
+async def provision(
+    bus: Bus, root: str, pools: Iterable[str] = (), bridges: Iterable[str] = (), replicas: int | None = None
+) -> Provisioned:
     """Safe to repeat. Without `replicas`, streams keep theirs and new ones get as many as the index has."""
     names = Subjects(root)
+    if not bus.may(f"$JS.API.STREAM.CREATE.{names.index_stream}"):
+        raise ForbiddenError("This key may not create streams. Set NATS_NKEY to the file admin.nk.")
     index = await bus.stream_info(names.index_stream)
     if index:
         names = Subjects(root, int(index["config"]["metadata"]["headrace.shards"]))
-    done = Provisioned(replicas or (index["config"]["num_replicas"] if index else 1), sorted(set(pools)), [], [])
-    spaces = [subjects.BODIES, *(subjects.bucket_space("executor", pool) for pool in done.pools)]
+    pools = sorted({subjects.DEFAULT_POOL, *pools})
+    done = Provisioned(replicas or (index["config"]["num_replicas"] if index else 1), pools, [], [])
+    files = [subjects.bucket_space("executor", pool) for pool in (*pools, subjects.private_pool(""))]
     wanted = [*streams.essential(names), streams.memories(names), streams.slots(names), streams.meters(names)]
-    wanted += [streams.bucket(names.stream(space)) for space in spaces]
+    wanted += [streams.bucket(names.stream(space)) for space in (*_SHARED_BUCKETS, *files)]
+    wanted += [streams.bridge(names, kind) for kind in bridges]
     try:
         for config in wanted:
             if not await bus.stream_info(config["name"]):
@@ -46,7 +58,13 @@ async def provision(bus: Bus, root: str, pools: Iterable[str], replicas: int | N
         if error.code not in (_NOT_CLUSTERED, _NO_PEERS):
             raise
         raise _too_few(done.replicas) from None
-    return done
+    for pool in pools:
+        for name, lanes in executor_queues(pool).items():
+            for shard in range(names.shards):
+                await declare(bus, Consumer(names.run_stream(shard), name, names.entries(shard, lane=lanes)))
+    # Last, so that an executor that finds its pool here finds all of it.
+    layout = await Index(bus, names, Blobs(bus, names)).add_layout(pools)
+    return structs.replace(done, pools=list(layout.pools))
 
 
 async def _existing(bus: Bus, names: Subjects) -> list[str]:
@@ -54,7 +72,7 @@ async def _existing(bus: Bus, names: Subjects) -> list[str]:
     found: list[str] = []
     for subject in (f"{names.root}.>", "$O.*.M.>"):
         found += (await bus.api("STREAM.NAMES", {"subject": subject}))["streams"] or []
-    ours = tuple(streams.bucket_stream(names.stream(space)) for space in (subjects.BODIES, "FILES_"))
+    ours = tuple(streams.bucket_stream(names.stream(space)) for space in (*_SHARED_BUCKETS, "FILES_"))
     return [name for name in found if not name.startswith("OBJ_") or name.startswith(ours)]
 
 

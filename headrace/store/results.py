@@ -30,7 +30,7 @@ async def publish_result(deployment: Deployment, result: Result) -> None:
             output=None,
             error=result.error and result.error[: _CUT_CHARS // 5],
             requests=tuple(requests),
-            blob=await deployment.blobs.put(subjects.BODIES, data),
+            blob=await deployment.blobs.put(subjects.OUTPUTS, data),
         )
         data = encode(cut)
     await deployment.bus.publish(deployment.names.results, data, result.result_id)

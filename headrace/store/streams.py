@@ -35,8 +35,13 @@ def meters(names: Subjects) -> StreamConfig:
     return latest(names.meter_stream, names.meter(">"), METER_SECS)
 
 
+def bridge(names: Subjects, kind: str) -> StreamConfig:
+    return latest(names.bridge_stream(kind), names.bridge(kind, ">"))
+
+
 def bucket(name: str) -> StreamConfig:
-    return _log(bucket_stream(name), f"$O.{name}.C.>", f"$O.{name}.M.>", allow_rollup_hdrs=True)
+    """Other clients need the rollup header to store an object. With it, an executor could empty its pool's bucket."""
+    return _log(bucket_stream(name), f"$O.{name}.C.>", f"$O.{name}.M.>", allow_rollup_hdrs="_FILES_" not in name)
 
 
 def bucket_stream(name: str) -> str:

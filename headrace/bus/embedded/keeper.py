@@ -6,14 +6,19 @@ the exclusive lock. It runs as a script, with the standard library only, so that
     keeper.py USERS_LOCK SERVER ARGUMENT...
 """
 
+import _thread
 import ctypes
 import fcntl
 import os
 import signal
 import sys
+import time
+from contextlib import suppress
 
 _PR_SET_PDEATHSIG = 1
 _STOP_SECS = 10
+_ROOM_BYTES = 8 << 20
+_LOOK_SECS = 0.5
 
 
 def main(users_lock: str, *command: str) -> None:
@@ -23,22 +28,47 @@ def main(users_lock: str, *command: str) -> None:
     os.setsid()
 
     keeper = os.getpid()
-    signal.signal(signal.SIGCHLD, lambda *_: os._exit(0) if os.waitpid(-1, os.WNOHANG)[0] else None)
+    heard, said = os.pipe()
     server = os.fork()
     if not server:
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() == keeper:
+            os.dup2(said, 2)
             os.execv(command[0], command)
         os._exit(1)
+    os.close(said)
 
+    signal.signal(signal.SIGALRM, lambda *_: os.kill(server, signal.SIGKILL))
+    _thread.start_new_thread(_stop_when_unused, (server, users_lock))
+    was_full = False
+    # The log passes through here because on a full disk its file misses the one line that matters.
+    for line in os.fdopen(heard, "rb"):
+        with suppress(OSError):
+            os.write(2, line)
+        if not was_full and b"no space left on device" in line:
+            was_full = True
+            _thread.start_new_thread(_stop_when_there_is_room, (server,))
+    os.waitpid(server, 0)
+    os._exit(0)
+
+
+def _stop_when_unused(server: int, users_lock: str) -> None:
     # Held until the server has stopped, so that a new user waits and then starts another.
     fcntl.flock(os.open(users_lock, os.O_RDONLY), fcntl.LOCK_EX)
+    _stop(server)
+
+
+def _stop_when_there_is_room(server: int) -> None:
+    """A stream that failed to write takes nothing more until the server restarts, which its users see to."""
+    while (disk := os.statvfs(".")).f_bavail * disk.f_frsize < _ROOM_BYTES:
+        time.sleep(_LOOK_SECS)
+    _stop(server)
+
+
+def _stop(server: int) -> None:
     os.kill(server, signal.SIGTERM)
-    signal.signal(signal.SIGALRM, lambda *_: os.kill(server, signal.SIGKILL))
     signal.alarm(_STOP_SECS)
-    while True:
-        signal.pause()
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ _START_SECS = 120
 """A server reads its streams before it listens."""
 _POLL_SECS = 0.004
 _LAUNCHES = 3
+_ANY_SIZE = 1 << 50
 _PORT_TRIES = 50
 
 
@@ -116,7 +117,8 @@ class EmbeddedServer:
             "host": "127.0.0.1",
             "port": _free_port(self._port()),
             "pid_file": "server.pid",
-            "jetstream": {"store_dir": ".", "sync_interval": "always"},
+            # Left to itself, the server would keep to three quarters of what happened to be free at its start.
+            "jetstream": {"store_dir": ".", "sync_interval": "always", "max_file_store": _ANY_SIZE},
             "authorization": {"users": [{"nkey": public_key(self.seed)}]},
         }
         (self.folder / "server.conf").write_text(json.dumps(settings, indent=2))

@@ -56,7 +56,8 @@ async def provider():
 class Asker:
     """Asks through the model caller, and keeps what someone who watches would see."""
 
-    def __init__(self, caller, url):
+    def __init__(self, caller, url, own):
+        self._own = own
         self._caller = caller
         self._url = url
         self.shown = []
@@ -76,6 +77,7 @@ class Asker:
         return await self.of(replace(revision, config=replace(revision.config, model=model)))
 
     async def of(self, revision, steps=(), **fields):
+        self._own[:] = revision.config.models.values()
         task = Submitted("t1", "Go.", revision.plan(revision.id), **fields)
         run, order = Run("run", [task, *steps], last_task=task), CallModel("1", 0, 0)
         return await self._caller.ask(Question(order, run, Turn(task, task.plan, 0), revision, self))
@@ -84,8 +86,9 @@ class Asker:
 @pytest_asyncio.fixture
 async def ask(provider):
     """With no server, so for calls that need no stored file and no limit across workers."""
-    async with aclosing(Caller(Deployment(None, Subjects(), None, None, None))) as caller:
-        yield Asker(caller, provider.url)
+    own = []
+    async with aclosing(Caller(Deployment(None, Subjects(), None, None, None), own)) as caller:
+        yield Asker(caller, provider.url, own)
 
 
 @pytest.fixture(params=["openai/m", "hosted_vllm/m"], ids=["direct", "litellm"])

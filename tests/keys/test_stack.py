@@ -1,0 +1,157 @@
+"""Whole deployments in which every process has its own key."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from headrace import Client
+from headrace.actors import Options, serve
+from headrace.agent.folder import load_agent
+from headrace.bus.keyring import issue
+from headrace.messages.wire import File
+from headrace.testing import call
+from tests.support.cluster import Cluster
+from tests.support.hosting import TOOLS
+from tests.support.keys import Keyed, KeyedServer, include_accounts
+from tests.support.waiting import lines, wait_for
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "plain_nats.py"
+PROVIDER_KEY = "sk-provider-0123456789abcdef"
+LARGE = "0123456789" * 110_000
+SETTINGS = """
+model = "main"
+memory = "shared"
+code_execution = "sandbox"
+approval.require = ["note"]
+pools.executor = "gpu"
+[models.main]
+model = "openai/scripted"
+url = "{url}"
+key_env = "TEAM_KEY"
+max_concurrent = 4
+requests_per_minute = 60000
+"""
+
+
+def test_a_stack_works_with_each_process_on_its_own_key_and_stores_no_secret(cli, model, make_agent, tmp_path):
+    settings = SETTINGS.format(url=model.env["OPENAI_BASE_URL"])
+    agent = make_agent({"headrace.toml": settings, "tools/notes.py": TOOLS, "context/seed.txt": "seeded"})
+    notes, attachment = tmp_path / "notes", tmp_path / "attached.txt"
+    attachment.write_text("attached " * 5000)
+    model.script = [
+        call("bash", command="cat seed.txt; env; head -c 600000 /dev/urandom > noise"),
+        call("write_file", path="large.txt", content=LARGE),
+        call("run_code", code="print(bash(command='wc -c < large.txt'))"),
+        call("remember", text="Likes tea."),
+        call("note", path=str(notes)),
+        LARGE,
+    ]
+
+    def holding(key, **more):
+        cli.env = keyed.env(key) | {"HEADRACE_LOG": "debug"} | more
+        return cli
+
+    with KeyedServer(tmp_path, "executor-gpu") as keyed:
+        holding("admin")("provision", "--pool", "gpu")
+        holding("operator")("publish", "--agent", agent)
+        actors = [
+            holding("supervisor").spawn("actor", "supervisor"),
+            holding("model", TEAM_KEY=PROVIDER_KEY).spawn("actor", "model", "--agent", agent),
+            holding("host").spawn("actor", "host", "--agent", agent),
+            holding("executor-gpu").spawn("actor", "executor", "--pool", "gpu", "--data", tmp_path / "executor"),
+            holding("recorder").spawn("actor", "recorder", "--data", tmp_path / "recorder"),
+        ]
+        for actor in actors:
+            cli.ready(actor)
+
+        task = ("submit", "-", "--task-id", "t1", "--file", attachment, "--wait")
+        waiting = holding("submitter").json(*task, input="long " * 60_000, status=4)
+        run = waiting["run_id"]
+        assert "The key `submitter` may not read conversations" in cli("show", run, status=3).stderr
+        holding("operator")("approve", run)
+
+        async def result():
+            async with keyed.client("submitter") as client:
+                return await client.result("t1")
+
+        wait_for(lambda: asyncio.run(result()).state != "waiting")
+        assert asyncio.run(result()).response == LARGE
+        assert lines(notes) == ["x"]
+        told = [message["content"] for message in model.requests[-1]["messages"]]
+        assert "attached attached" in json.dumps(told[1]) and "long long" in json.dumps(told[1])
+        assert any(str(text).startswith("seeded") for text in told)
+        assert any(str(len(LARGE)) in str(text)[:100] for text in told[6:])
+
+        example = subprocess.run([sys.executable, EXAMPLE, "t1", "x"], env=keyed.env("submitter"), capture_output=True)
+        assert json.loads(example.stdout)["run_id"] == run, example.stderr
+        assert run in cli("sql", "select * from runs").stdout
+        assert "executor" in cli("actors").stdout
+
+    for actor in actors:
+        assert "refuses this key" not in actor.err.read_text()
+    secrets = [PROVIDER_KEY, *(file.read_text().strip() for file in keyed.keys.glob("*.nk"))]
+    kept = [file for file in tmp_path.rglob("*") if file.is_file() and file.suffix != ".nk"]
+    assert any(file.suffix == ".blk" for file in kept) and any("duckdb" in file.name for file in kept)
+    for file in kept:
+        content = file.read_bytes()
+        assert not any(secret.encode() in content for secret in secrets), file
+
+
+def test_up_and_run_work_on_one_key_that_cannot_create_streams(cli, model, tmp_path):
+    model.script = [call("bash", command="echo hello"), "Done."]
+    with KeyedServer(tmp_path) as keyed:
+        cli.env |= keyed.env("up")
+        assert "Run `headrace provision`" in cli("run", "Go.", "--model", "openai/scripted", status=3).stderr
+        keyed.provision()
+        assert cli.json("run", "Go.", "--model", "openai/scripted")["response"] == "Done."
+
+
+def test_keys_that_are_kept_apart_work_on_a_cluster(model, tmp_path):
+    issue(tmp_path / "keys", "headrace")
+    cluster = Cluster(tmp_path)
+    for node in cluster.nodes:
+        include_accounts(node.config)
+    model.script = [call("write_file", path="f", content=LARGE), call("bash", command="wc -c < f"), LARGE]
+    agent = load_agent(model=model.endpoint)
+    first, second, third = (Keyed(tmp_path, node.url) for node in cluster.nodes)
+
+    async def work():
+        async with (
+            first.client("up") as inside,
+            second.connection("executor-default") as executor,
+            third.client("submitter") as submitter,
+            serve(inside.connection, Options(agent=agent, drain_secs=0), ["supervisor", "model"]),
+            serve(executor, Options(data=tmp_path / "executor", drain_secs=0), ["executor"]),
+        ):
+            await agent.publish(inside.deployment)
+            return await submitter.run("Go.", 60, files=[File("a.txt", data=b"a" * 50_000)])
+
+    with cluster:
+        first.provision(replicas=3)
+        assert asyncio.run(work()).response == LARGE
+        assert {stream["config"]["num_replicas"] for stream in cluster.nodes[0].streams().values()} == {3}
+    assert str(len(LARGE)) in model.requests[-1]["messages"][-1]["content"]
+
+
+@pytest.mark.asyncio
+async def test_a_published_revision_cannot_have_a_model_callers_variable_sent(server, model, make_agent, monkeypatch):
+    monkeypatch.setenv("TEAM_KEY", PROVIDER_KEY)
+    model.script = ["Hello."]
+    endpoint = 'model = "main"\n[models.main]\nmodel = "openai/scripted"\nkey_env = "TEAM_KEY"\nurl = "{}"'
+    url = model.env["OPENAI_BASE_URL"]
+    own = load_agent(make_agent({"headrace.toml": endpoint.format(url)}))
+    other = load_agent(make_agent({"headrace.toml": endpoint.format(url + "/elsewhere")}, name="other"))
+    async with (
+        Client.connect(server.url) as client,
+        serve(client.connection, Options(agent=own, drain_secs=0), ["supervisor", "model"]),
+    ):
+        for agent in (own, other):
+            await agent.publish(client.deployment)
+        refused = await client.run("Go.", agent="other")
+        assert (refused.reason, model.requests) == ("missing_credentials", [])
+        assert "would send TEAM_KEY to" in refused.error
+        assert (await client.run("Go.", agent="helper")).response == "Hello."
