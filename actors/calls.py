@@ -7,10 +7,11 @@ it, and a worker that was superseded or cancelled cannot store anything.
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from secrets import token_hex
 from time import monotonic
+from typing import TYPE_CHECKING
 
 import msgspec
 from nats.aio.msg import Msg
@@ -21,8 +22,11 @@ from headrace.actors.nested import Nested
 from headrace.actors.site import Site
 from headrace.bus.driver import Delivery
 from headrace.errors import HeadraceError, NewerFormatError, UnavailableError
-from headrace.messages.entries import Call, Entry, Failed, Faulted, Outcome, Started, Unknown
+from headrace.messages.entries import Call, Closed, Entry, Failed, Faulted, Outcome, Placed, Started, Unknown
 from headrace.messages.live import Stop
+
+if TYPE_CHECKING:
+    from headrace.actors.executor.routing import Router
 
 log = logging.getLogger("headrace")
 
@@ -63,51 +67,67 @@ class _Attempt:
 
 
 class Worker:
-    def __init__(self, site: Site, role: subjects.Role, perform: Perform, home: str | None) -> None:
+    def __init__(self, site: Site, role: subjects.Role, perform: Perform, router: "Router | None") -> None:
         self._site = site
         self._journal = site.deployment.journal
         self._role = role
         self._pool = site.options.pools.of(role)
         self._perform = perform
-        self._home = home
+        self._router = router
         self._attempts: dict[tuple[str, str], _Attempt] = {}
 
-    async def take(self, target: str, *, window: int, idle_secs: float = 0) -> None:
+    async def take(
+        self, target: str, *, window: int, idle_secs: float = 0, room: Callable[[], int] | None = None
+    ) -> None:
         """Serve the pool's orders for `target`, which may be `*`."""
-        name = "~".join((self._role, self._pool, target)).removesuffix("~*")
+        name = subjects.call_consumer(self._role, self._pool, target)
         lanes = subjects.order_lane(self._role, self._pool, target)
         await self._site.consume(
-            name, lanes, self._handle, self._give_up, window=window, idle_secs=idle_secs, exclusive=True
+            name, lanes, self._handle, self._give_up, window=window, idle_secs=idle_secs, exclusive=True, room=room
         )
+
+    def stop_calls(self) -> None:
+        for attempt in self._attempts.values():
+            attempt.stop()
 
     async def _handle(self, delivery: Delivery) -> None:
         entry = await self._journal.decode(delivery.stored)
         order = entry.body
         if not isinstance(order, Call):
             raise HeadraceError(f"Expected a call on {entry.lane}, and got {type(order).__name__}.")
+        async with self._router.serving(delivery, entry) if self._router else nullcontext():
+            await self._serve(delivery, entry, order)
+
+    async def _serve(self, delivery: Delivery, entry: Entry, order: Call) -> None:
         lane = subjects.call_lane(self._role, self._pool, order.lane)
+        # After a freeze, a superseded command may still run in the workspace that this order is about to use.
+        for earlier in self._attempts.values() if self._router else ():
+            if (earlier.entry.run, earlier.lane) == (entry.run, lane) and earlier.tail < order.after:
+                earlier.stop()
         attempt = self._attempts[entry.run, order.call] = _Attempt(entry, order, lane, order.after, monotonic())
         try:
             if order.replay_safe:
                 fresh = await self._site.runs.just_ordered(entry, order.call) and delivery.first
                 if fresh or await self._is_open(attempt):
                     await self._do(attempt)
-            elif await self._claim(attempt):
+            elif await self._claim(attempt, delivery):
                 await self._do(attempt)
         finally:
             self._attempts.pop((entry.run, order.call), None)
 
-    async def _claim(self, attempt: _Attempt) -> bool:
-        claim = Started(attempt.order.call, token_hex(6), self._home)
+    async def _claim(self, attempt: _Attempt, delivery: Delivery) -> bool:
+        claim = Started(attempt.order.call, token_hex(6))
         last = await self._append(attempt, claim)
         while last is None:
             last = await self._journal.last(attempt.entry.run, attempt.lane)
-            if last is None or last.seq == attempt.tail:
+            if last is None or last.seq <= attempt.tail:
                 last = await self._append(attempt, claim)  # The write in the way came to nothing.
         if not isinstance(last.body, Started) or last.body.call != claim.call:
             return False
         attempt.tail = last.seq
         if last.body.nonce != claim.nonce:
+            if self._router:
+                await self._router.leave_to(last.body.home, delivery, attempt.entry)
             await self._commit(attempt, Unknown(claim.call))
         return last.body.nonce == claim.nonce
 
@@ -124,6 +144,8 @@ class Worker:
         finally:
             attempt.scope = None
             await live.close()
+        if isinstance(outcome, Closed):  # Only the lane says whether it is.
+            outcome = None
         if outcome is None and order.replay_safe:
             if await self._is_open(attempt):
                 raise UnavailableError(f"Call {order.call} was stopped while the server was out of reach.")
@@ -150,12 +172,15 @@ class Worker:
 
     async def _append(self, attempt: _Attempt, fact: Started | Outcome) -> Entry | None:
         entry = attempt.entry
+        if self._router and isinstance(fact, Placed):
+            fact = msgspec.structs.replace(fact, home=self._router.home, executor=self._router.name)
         return await self._journal.append(
             entry.run, attempt.lane, fact, prev=attempt.tail, cause=entry.seq, trace=entry.trace
         )
 
     async def _is_open(self, attempt: _Attempt) -> bool:
-        return await self._journal.tail(attempt.entry.run, attempt.lane) == attempt.tail
+        """A server that has just lost the lead can answer from the past, which proves nothing."""
+        return await self._journal.tail(attempt.entry.run, attempt.lane) <= attempt.tail
 
     async def _give_up(self, delivery: Delivery, error: Exception) -> None:
         run, _ = self._site.deployment.names.run_and_lane(delivery.stored.subject)
@@ -190,10 +215,10 @@ class Worker:
 
 @asynccontextmanager
 async def open_worker(
-    site: Site, role: subjects.Role, perform: Perform, *, home: str | None = None
+    site: Site, role: subjects.Role, perform: Perform, *, router: "Router | None" = None
 ) -> AsyncIterator[Worker]:
-    """`home` goes into each claim, so that the run's later calls come to the same place."""
-    worker = Worker(site, role, perform, home)
+    """Executors have a `router`, since it matters which of them serves a run."""
+    worker = Worker(site, role, perform, router)
     bus = site.deployment.bus
     stops = await bus.connection.subscribe(site.deployment.names.stop(role, worker._pool), cb=worker._on_stop)
     watcher = asyncio.create_task(worker._watch())

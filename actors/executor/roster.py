@@ -67,8 +67,8 @@ def heirs(run: str, executors: Iterable[Presence]) -> list[Presence]:
     the runs of a dead executor are spread in proportion to capacity.
     """
 
-    def rank(executor: Presence) -> float:
+    def rank(executor: Presence) -> tuple[bool, float]:
         draw = int.from_bytes(sha256(f"{run} {executor.home}".encode()).digest()[:6]) + 1
-        return -math.log(draw / 2**48) / (executor.capacity or 1)
+        return bool(executor.trouble), -math.log(draw / 2**48) / (executor.capacity or 1)
 
     return sorted((executor for executor in executors if executor.state == "up"), key=rank)

@@ -11,6 +11,9 @@ All executors of a pool pull from the same two consumers. Whoever gets an order 
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
+
+from msgspec import structs
 
 from headrace import ids
 from headrace.actors.executor.capacity import Capacity
@@ -20,7 +23,9 @@ from headrace.actors.site import Site
 from headrace.bus.driver import Delivery, NotYet
 from headrace.errors import DamagedError
 from headrace.messages.entries import CallHook, CallTool, Entry, Locate
+from headrace.messages.presence import Presence
 from headrace.messages.revision import Workspace
+from headrace.store.room import disk_shortage
 
 log = logging.getLogger("headrace")
 
@@ -30,16 +35,24 @@ _ORDERS_A_PULL = 64
 
 
 class Router:
-    def __init__(self, site: Site, home: str) -> None:
+    def __init__(self, site: Site, home: str, data: Path) -> None:
         self.home = home
         self.name = None if site.options.only_run else site.announcer.name
         self.capacity = Capacity(site.options.capacity)
         self.peers = Peers(site, home, self._accepts)
         self._site = site
+        self._data = data
         self._draining = site.driver.draining
+        self._trouble = None if site.options.only_run else self._look_at_disk()
+
+    def describe(self, plain: Presence) -> Presence:
+        """This is asked at each beat, which is also how often the disk is looked at."""
+        self._trouble = self._look_at_disk()
+        busy, runs = self.capacity.busy, self.capacity.runs
+        return structs.replace(plain, home=self.home, busy=busy, capacity=runs, trouble=self._trouble)
 
     def room_for_new_runs(self) -> int:
-        return 0 if self._draining.is_set() else min(self.capacity.free, _NEW_RUNS_A_PULL)
+        return 0 if self._draining.is_set() or self._trouble else min(self.capacity.free, _NEW_RUNS_A_PULL)
 
     def room_for_homed_runs(self) -> int:
         """Also during a drain, for as long as there is running code that might make a call."""
@@ -54,7 +67,7 @@ class Router:
         """The block runs if the order is this executor's to serve. Otherwise this raises `NotYet`."""
         run, workspace = _files(entry)
         home = workspace.home
-        if home is None and not (self._accepts(run) and (self.capacity.free or self.capacity.has(run))):
+        if home is None and not (self.room_for_new_runs() or self.capacity.has(run)):
             raise NotYet(0)
         if home not in (None, self.home) and not delivery.adopted:
             await self.leave_to(home, delivery, entry)
@@ -92,6 +105,12 @@ class Router:
             if heir.home == self.home:
                 return
             await self.leave_to(heir.home, delivery, entry)
+
+    def _look_at_disk(self) -> str | None:
+        try:
+            return disk_shortage(self._data)
+        except OSError as error:
+            return f"The data folder {self._data} cannot be used: {error.strerror}."
 
     def _accepts(self, run: str) -> bool:
         return not self._draining.is_set() or self.capacity.has(run)

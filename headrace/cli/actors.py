@@ -29,6 +29,8 @@ async def actors(
         return
     if alive:
         output.table([("NAME", "KIND", "POOL", "STATE", "RUNS", "SINCE", "PID", "ID"), *map(_row, alive)])
+        for actor in (actor for actor in alive if actor.trouble):
+            output.line(f"{actor.name} takes no new runs. {actor.trouble}", "red")
     else:
         output.note(f"No actor is up. To start them: headrace up{target.flags}")
     if queues:

@@ -2,13 +2,15 @@
 
 import asyncio
 from contextlib import aclosing
-from time import monotonic
+from time import monotonic, time
 from typing import Any
 
 from msgspec import Struct
 
 from headrace import subjects
 from headrace.bus.jetstream import RefusedError
+from headrace.client.actors import roll_call
+from headrace.messages.presence import Presence
 from headrace.run.fold import apply
 from headrace.run.state import Run, Turn
 from headrace.store.deployment import Deployment
@@ -22,10 +24,18 @@ class Stall(Struct, frozen=True):
     """Why a run does not go on."""
 
     missing: str
-    """`supervisor`, `model`, `executor`, `host`, or `run` for a turn of the `headrace run` command."""
+    """`supervisor`, `model`, `executor`, `host`, `capacity` on executors, or `run` for a turn of that command."""
     problem: str
     command: str
     """The one that mends it."""
+
+
+def _start(role: str, pool: str) -> str:
+    return f"headrace actor {role}{'' if pool == subjects.DEFAULT_POOL else f' --pool {pool}'}"
+
+
+def _is_full(executor: Presence) -> bool:
+    return executor.busy == executor.capacity
 
 
 class Lookout:
@@ -34,6 +44,7 @@ class Lookout:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
         self._known: dict[tuple[str, str, str], tuple[float, bool]] = {}
+        self._executors: dict[str, tuple[float, list[Presence]]] = {}
         self._asking = asyncio.Lock()
 
     async def catch_up(self, run: Run) -> Run:
@@ -67,25 +78,49 @@ class Lookout:
         turn = run.turn
         if turn is None:
             return []
-        targets = {"model": turn.plan.agent, "executor": run.home or subjects.ANY_EXECUTOR, "host": turn.plan.code}
+        targets = {"model": turn.plan.agent, "executor": subjects.HOME_EXECUTOR, "host": turn.plan.code}
         needed = dict.fromkeys(subjects.role_and_pool(call.lane) for call in run.calls.values())
         found = [
-            await self._stall(root, run, turn, role, pool)
+            await self._stall(root, turn, role, pool)
             for role, pool in needed
             if not await self.is_served(role, pool, str(targets[role]))
         ]
+        if not found and (full := await self._at_capacity(run, turn)):
+            found.append(full)
         for child in turn.children.values():
             folded = await self.catch_up(children.setdefault(child.run, Run(child.run)))
             found += await self._of_calls(root, folded, children)
         return found
 
-    async def _stall(self, root: Run, run: Run, turn: Turn, role: str, pool: str) -> Stall:
-        start = f"headrace actor {role}{'' if pool == subjects.DEFAULT_POOL else f' --pool {pool}'}"
+    async def _at_capacity(self, run: Run, turn: Turn) -> Stall | None:
+        """The roll call takes time, so it is made only for a call that has lain unclaimed."""
+        calls = [call for call in run.calls.values() if subjects.role_and_pool(call.lane)[0] == "executor"]
+        if not calls or any(call.started for call in calls) or time() - run.now < _FRESH_SECS:
+            return None
+        pool = turn.plan.pools.executor
+        async with self._asking:
+            if pool not in self._executors or monotonic() - self._executors[pool][0] > _FRESH_SECS:
+                heard = await roll_call(self._deployment, kind="executor", pool=pool)
+                self._executors[pool] = monotonic(), [each for each in heard if each.home]
+        executors, start = self._executors[pool][1], _start("executor", pool)
+        working = [each for each in executors if each.state == "up"]
+        if executors and not working:
+            return Stall("executor", f"Every executor of the pool {pool} is draining.", start)
+        if home := next((each for each in working if each.home == (run.home or turn.plan.workspace.home)), None):
+            problem = f"Its executor, {home.name}, is at its capacity of {home.capacity}, so the call waits its turn."
+            return Stall("capacity", problem, "headrace actors") if _is_full(home) else None
+        if working and all(each.trouble or _is_full(each) for each in working):
+            troubles = "".join(f" On {each.name}: {each.trouble}" for each in working if each.trouble)
+            return Stall("capacity", f"No executor of the pool {pool} has room for another run.{troubles}", start)
+        return None
+
+    async def _stall(self, root: Run, turn: Turn, role: str, pool: str) -> Stall:
+        start = _start(role, pool)
         if role == "model":
             return Stall(role, "No model caller is up.", start)
         if role == "executor":
-            which = "The executor that has this run's workspace is not up." if run.home else "No executor is up."
-            return Stall(role, which, start)
+            where = "" if pool == subjects.DEFAULT_POOL else f" in the pool {pool}"
+            return Stall(role, f"No executor is up{where}.", start)
         assert root.turn
         index, plan = self._deployment.index, root.turn.plan
         problem = f"No host has the code of {turn.plan.agent} at revision {turn.plan.revision}."

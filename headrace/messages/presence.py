@@ -31,6 +31,8 @@ class Presence(Tagged, frozen=True, tag="presence", omit_defaults=False):
     busy: int | None = None
     """How many runs have a call in progress there."""
     capacity: Annotated[int, Meta(ge=1, le=MAX_CAPACITY)] | None = None
+    trouble: str | None = None
+    """Why it takes no new runs, although it is up and has the capacity."""
 
 
 class Drain(Tagged, frozen=True, tag="drain"):

@@ -47,7 +47,7 @@ class Watch:
                 return None if self.turn.ending else not_run(NOT_LOCATED)
             if not matchers.covers(hook.matcher.path, self._file):
                 continue
-            said = yield from _ask(self.run, self.turn, hook, self._event(hook), self.from_code)
+            said = yield from _ask(self.run, self.turn, hook, self._event(hook))
             if said is None:
                 return None
             if said.decision == "block" or (said.decision == "failed" and hook.on_failure == "block"):
@@ -76,7 +76,7 @@ class Watch:
 
     def _fire(self, hooks: list[Hook], result: ToolResult | None) -> Flow[None]:
         firing = [(hook, self._event(hook, result)) for hook in hooks if matchers.covers(hook.matcher.path, self._file)]
-        self._notes += yield from _tell(self.run, self.turn, firing, self.from_code)
+        self._notes += yield from _tell(self.run, self.turn, firing)
 
     def _locate(self) -> Flow[bool]:
         """Only the sandbox knows where a path leads. False if it did not say."""
@@ -90,7 +90,7 @@ class Watch:
                 call_id, lane, after, True, tool=call.tool, arguments=call.arguments, workspace=workspace_now(run, turn)
             )
 
-        target = yield from _executor(run, turn, self.from_code)
+        target = yield from executor_target(run, turn)
         outcome, _ = yield from perform(run, turn, "executor", target, order)
         self._file = outcome if isinstance(outcome, Located) else None
         return self._file is not None
@@ -136,21 +136,21 @@ def end(run: Run, turn: Turn, ending: Ending) -> Flow[None]:
 def _session(run: Run, turn: Turn, name: EventName, output: str | None) -> Flow[list[str]]:
     event = Event(name, run.id, turn.plan.workspace.in_place, output_excerpt=output)
     hooks = [hook for hook in turn.behaviour.hooks if hook.enabled and hook.event == name]
-    return _tell(run, turn, [(hook, event) for hook in hooks if not (hook.matcher.tool or hook.matcher.path)], False)
+    return _tell(run, turn, [(hook, event) for hook in hooks if not (hook.matcher.tool or hook.matcher.path)])
 
 
-def _tell(run: Run, turn: Turn, firing: list[tuple[Hook, Event]], from_code: bool) -> Flow[list[str]]:
+def _tell(run: Run, turn: Turn, firing: list[tuple[Hook, Event]]) -> Flow[list[str]]:
     """Fire hooks that cannot veto, side by side. Returns their notes for the model."""
-    answers = yield from together(turn, [_ask(run, turn, hook, event, from_code) for hook, event in firing])
+    answers = yield from together(turn, [_ask(run, turn, hook, event) for hook, event in firing])
     return [note for (hook, _), said in zip(firing, answers, strict=True) if said for note in _notes(hook, said)]
 
 
-def _ask(run: Run, turn: Turn, hook: Hook, event: Event, from_code: bool) -> Flow[Hooked | None]:
+def _ask(run: Run, turn: Turn, hook: Hook, event: Event) -> Flow[Hooked | None]:
     """None if the turn is ending, or has moved to a revision without this hook."""
     role: subjects.Role
     match hook.action:
         case Shell():
-            role, target = "executor", (yield from _executor(run, turn, from_code))
+            role, target = "executor", (yield from executor_target(run, turn))
         case Http():
             role, target = "host", str(turn.plan.code)
         case _:
@@ -167,15 +167,6 @@ def _ask(run: Run, turn: Turn, hook: Hook, event: Event, from_code: bool) -> Flo
         budgets.charge(run, turn, outcome.usage)
         return outcome
     return None if turn.ending else Hooked(call_id, "failed", LOST)
-
-
-def _executor(run: Run, turn: Turn, from_code: bool) -> Flow[str]:
-    """Until the run has a home, two calls at once could each make a workspace on another executor."""
-    while not (run.home or turn.ending or from_code) and any(
-        call.outcome is None and subjects.role_and_pool(call.lane)[0] == "executor" for call in run.calls.values()
-    ):
-        yield
-    return executor_target(run, turn, from_code=from_code)
 
 
 def _notes(hook: Hook, said: Hooked) -> list[str]:

@@ -115,7 +115,7 @@ def _list(run: Run, turn: Turn, plan: Plan, name: str) -> Flow[None]:
         return CallTool(call, lane, after, True, tool=f"mcp__{name}", arguments={}, workspace=workspace, mcp=asked)
 
     if asked.program:
-        outcome, _ = yield from perform(run, turn, "executor", executor_target(run, turn), order)
+        outcome, _ = yield from perform(run, turn, "executor", (yield from executor_target(run, turn)), order)
     else:
         outcome, _ = yield from perform(run, turn, "host", str(turn.plan.code), order)
     if not isinstance(outcome, Returned):

@@ -73,7 +73,8 @@ def test_the_first_shell_hook_of_a_run_settles_its_executor():
     journal = Journal(hooks=[hook("a", "SessionStart"), hook("b", "SessionStart")])
     (first,) = journal.submit()
     journal.tell(entries.Started(first.call, "nonce", "there"))
-    assert journal.entries[-1].lane == "order.executor.default.there"
+    last = journal.entries[-1]
+    assert (last.lane, last.body.workspace.home) == ("order.executor.default.home", "there")
 
 
 @pytest.mark.parametrize(("on_failure", "then"), [("warn", CallTool), ("block", CallModel)])

@@ -47,6 +47,7 @@ def test_one_unknown_price_makes_the_cost_unknown():
 def test_reads_run_together_and_every_other_call_alone():
     journal = Journal()
     journal.submit()
+    journal.run.home = "home"
     assert calls(journal.reply("read", "read", "bash", "bash", "read")) == ["1.1", "1.2"]
     assert journal.tell(Returned("1.2", "second")) == []
     assert calls(journal.tell(Returned("1.1", "first"))) == ["1.3"]
@@ -59,19 +60,29 @@ def test_reads_run_together_and_every_other_call_alone():
 def test_parallel_calls_are_bounded_and_reuse_lanes():
     journal = Journal()
     journal.submit()
+    journal.run.home = "home"
     assert len(journal.reply(*["read"] * 40)) == MAX_PARALLEL_CALLS
     (order,) = journal.tell(Returned("1.3", ""))
     assert (order.call, order.lane) == (f"1.{MAX_PARALLEL_CALLS + 1}", 2)
 
 
-def test_a_run_stays_with_the_executor_that_first_claimed_it():
+def test_reads_wait_for_the_first_to_find_the_run_a_home():
     journal = Journal()
     journal.submit()
-    journal.reply("bash", "bash")
+    assert calls(journal.reply("read", "read", "read")) == ["1.1"]
+    assert calls(journal.tell(Returned("1.1", "", home="a"))) == ["1.2", "1.3"]
+
+
+def test_each_order_names_the_executor_that_last_served_the_run():
+    journal = Journal()
+    journal.submit()
+    journal.reply("bash", "bash", "bash")
     journal.tell(Started("1.1", "n", home="a"))
     journal.tell(Unknown("1.1"))
-    orders = [entry.lane for entry in journal.entries if isinstance(entry.body, CallTool)]
-    assert orders == ["order.executor.default.any", "order.executor.default.a"]
+    journal.tell(Returned("1.2", "", home="b"))
+    orders = [entry for entry in journal.entries if isinstance(entry.body, CallTool)]
+    named = [(entry.lane.removeprefix("order.executor.default."), entry.body.workspace.home) for entry in orders]
+    assert named == [("any", None), ("home", "a"), ("home", "b")]
 
 
 def test_a_role_cannot_end_the_call_of_another():
@@ -125,6 +136,7 @@ def test_a_late_cancel_leaves_the_next_turn_alone():
 def test_a_failed_call_closes_its_neighbours_and_fails_the_turn():
     journal = Journal()
     journal.submit()
+    journal.run.home = "home"
     journal.reply("read", "read")
     closed, *rest = journal.tell(Failed("1.2", "broken", "It broke."))
     assert (closed, ending(rest)) == (Closed("1.1"), ("failed", "broken"))

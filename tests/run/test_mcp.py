@@ -68,7 +68,9 @@ def test_declared_capabilities_set_the_risk_that_approvals_go_by(capabilities, r
     ],
 )
 def test_only_calls_that_read_are_batched_and_none_is_replay_safe(keys, ordered):
-    written = listed(STDIO | keys).reply("mcp__git__log", "mcp__git__log")
+    journal = listed(STDIO | keys)
+    journal.run.home = "home"
+    written = journal.reply("mcp__git__log", "mcp__git__log")
     assert calls(written) == ordered
     assert not any(order.replay_safe for order in written)
 

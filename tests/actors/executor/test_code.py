@@ -6,7 +6,8 @@ from textwrap import dedent
 import pytest
 
 from headrace import BlockingClient
-from headrace.actors.executor import actor
+from headrace.actors.executor import routing
+from headrace.actors.executor.capacity import Capacity
 from headrace.messages.entries import CallTool, Requested, Returned, Unknown
 from headrace.run.workers import UNKNOWN
 from headrace.testing import call
@@ -182,9 +183,9 @@ def test_cancel_stops_the_code_and_its_call(stack, tmp_path):
     assert stack.model.requests[-1].texts("tool")[-1] == "free\n"
 
 
-def test_code_runs_with_no_python_on_the_path_and_a_full_window(headrace_stack, coder, monkeypatch, tmp_path):
+def test_code_runs_with_no_python_on_the_path_and_no_capacity_to_spare(headrace_stack, coder, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(actor, "_WINDOW", 1)
+    monkeypatch.setattr(routing, "Capacity", lambda runs: Capacity(1))
     replies = call("write_file", path="a", content="one"), python("print(tools.read_file(path='a'))", timeout_secs=30)
     assert run(headrace_stack((), coder), *replies)[2] == "one\n"
 
@@ -212,7 +213,6 @@ def test_nothing_runs_twice_when_the_executor_is_killed_under_waiting_code(cli, 
         executor.kill()
         executor.wait()
         cli.serve("actor", "executor", *where)
-        # Alone, so that no other program opens the queue for it.
         assert client.wait(tickets["sandbox"], 60).state == "completed"
         go.touch()
         assert client.wait(tickets["host"], 60).state == "completed"
