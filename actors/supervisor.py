@@ -108,5 +108,5 @@ async def start(site: Site) -> AsyncIterator[None]:
     await site.consume("supervisor", subjects.FACT_LANES, supervisor.handle, supervisor.give_up, window=_WINDOW)
     await timers.start(site)
     if not site.options.only_run:
-        await site.driver.consume([intake.queue(site.deployment), answers.queue(site.deployment)])
+        await site.driver.consume([intake.queue(site.deployment, site.options.data), answers.queue(site.deployment)])
     yield

@@ -1,0 +1,84 @@
+"""Three real servers under load, and the loss of the one that leads.
+
+`HEADRACE_TEST_ROUNDS=12` turns this into a soak: the leaders of other streams go too, killed and frozen by turns.
+"""
+
+import os
+from collections import Counter
+from itertools import count
+
+from headrace import BlockingClient
+from headrace.messages.entries import Unknown
+from headrace.testing import call
+from tests.support.cluster import Cluster
+from tests.support.waiting import bodies, lines
+
+ROUNDS = int(os.environ.get("HEADRACE_TEST_ROUNDS", "1"))
+VICTIMS = ("HEADRACE_TASKS", "HEADRACE_RUNS_0", "HEADRACE_INDEX", "HEADRACE_RESULTS", "OBJ_HEADRACE_BODIES")
+AT_ONCE = 12
+STEPS = 4
+LARGE = 300_000
+
+
+def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, model, agent, tmp_path):
+    # Not in a workspace, which can be put back to an earlier state.
+    notes, outside = tmp_path / "notes", tmp_path / "outside"
+    outside.mkdir()
+    (agent / "headrace.toml").write_text(f'[sandbox]\nwritable_roots = ["{outside}"]\n')
+
+    def script(request):
+        task, step = request.texts("user")[0].split()[0], request.step
+        if step == STEPS:
+            return f"Did {task}."
+        if step % 2:
+            return call("note", path=str(notes), text=f"{task}.{step}")
+        return call("bash", command=f"echo {task}.{step} >> {outside}/log")
+
+    model.script = script
+    with Cluster(tmp_path) as cluster:
+        where = ("--nats", cluster.url, "--agent", agent, "--model", "openai/scripted")
+        cli("provision", "--nats", cluster.url, "--replicas", 3)
+        actors = [cli.spawn("up", *where, "--data", tmp_path / name) for name in ("a", "b")]
+        for process in actors:
+            cli.ready(process)
+
+        with BlockingClient.connect(cluster.url) as client:
+            names, accepted, results = count(), [], {}
+
+            def top_up():
+                while len(accepted) - len(results) < AT_ONCE:
+                    task = f"t{(number := next(names))}"
+                    client.submit(f"{task} {'x' * (LARGE if number % 8 == 0 else 0)}", task_id=task)
+                    accepted.append(task)
+
+            def work(tasks):
+                """Keep the cluster busy until so many more have ended, and leave it busy."""
+                for _ in range(tasks):
+                    top_up()
+                    task = accepted[len(results)]
+                    results[task] = client.wait(task, 60)
+                top_up()
+
+            for number in range(ROUNDS):
+                cluster.heal()
+                work(AT_ONCE // 2)
+                leader = cluster.leader(VICTIMS[number % len(VICTIMS)])
+                if number % 2:
+                    with leader.frozen():
+                        work(AT_ONCE + 1)
+                else:
+                    leader.kill()
+                    work(AT_ONCE + 1)
+            results |= {task: client.wait(task, 60) for task in accepted}
+
+            assert {task: (result.state, result.response, result.error) for task, result in results.items()} == {
+                task: ("completed", f"Did {task}.", None) for task in accepted
+            }
+            ran = Counter(lines(notes) + lines(outside / "log"))
+            assert max(ran.values()) == 1
+            # An election that outlasts a worker's patience stops its call. The model is then told so.
+            for task, result in results.items():
+                unknown = {int(outcome.call.split(".")[0]) - 1 for outcome in bodies(client, result.run_id, Unknown)}
+                assert {step for step in range(STEPS) if f"{task}.{step}" not in ran} <= unknown
+            assert len(model.requests) - len(accepted) * (STEPS + 1) <= AT_ONCE * ROUNDS, "only calls in flight repeat"
+        assert all(process.poll() is None for process in actors)
