@@ -30,11 +30,13 @@ class Service:
 
     def serve(self) -> None:
         source = sys.stdin.buffer
-        with ThreadPoolExecutor(wire.MAX_PARALLEL_QUERIES + 1) as threads:
+        # The recorder's own operations keep their order, so a cursor is never read while a commit is under way.
+        with ThreadPoolExecutor(wire.MAX_PARALLEL_QUERIES) as readers, ThreadPoolExecutor(1) as writer:
             while size := int.from_bytes(source.read(wire.PREFIX_BYTES)):
                 if len(data := source.read(size)) < size:
                     break
-                threads.submit(self._handle, msgspec.msgpack.decode(data, type=wire.Request))
+                request = msgspec.msgpack.decode(data, type=wire.Request)
+                (readers if isinstance(request.operation, wire.Select) else writer).submit(self._handle, request)
             os._exit(0)  # What was committed is in the log, and nobody waits for the rest.
 
     def _handle(self, request: wire.Request) -> None:

@@ -9,7 +9,7 @@ Moment = NewType("Moment", float)
 Json = NewType("Json", str)
 
 
-class Row(Struct, omit_defaults=True, kw_only=True):
+class Row(Struct, omit_defaults=True, kw_only=True, gc=False):
     table: ClassVar[str]
     unsettled: ClassVar[str | None] = None
     """The condition for rows that may yet change. A batch replaces those of its runs, and only adds to the others."""
