@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from headrace.bus.driver import Driver
 from headrace.client import Client
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from aiohttp import web
 
 KINDS = Bridges.__struct_fields__
-"""Each is a module here with a `start(host)`, imported only by a process that hosts it."""
+"""Each is a module here with a `start(host)`, imported only by a process that hosts it.
+
+It may also have `async check(config) -> str` for `doctor`, and `guide(agent) -> Guide` for `init --bridge`.
+"""
 DEFAULT_ADDRESS = "127.0.0.1:8080"
 
 _LEASE_SECS = 2
@@ -50,6 +53,12 @@ class Host:
 
 
 Start = Callable[[Host], AbstractAsyncContextManager[object]]
+
+
+class Guide(NamedTuple):
+    manifest: str
+    """What the platform takes to make the app, if it takes anything."""
+    steps: tuple[str, ...]
 
 
 def module_of(kind: str) -> ModuleType:

@@ -10,7 +10,8 @@ from msgspec import Struct
 from headrace.actors.executor import inspect_host
 from headrace.actors.mcp.trial import try_server
 from headrace.actors.model import check_model
-from headrace.agent.folder import load_agent
+from headrace.agent.folder import load_agent, read_config
+from headrace.bridges.hosting import module_of
 from headrace.bus.embedded.binary import find_server
 from headrace.cli import output
 from headrace.cli.target import Target
@@ -49,6 +50,7 @@ async def doctor(target: Target, model: str | None) -> int:
     checks = {"agent": agent, "model": chosen_model, "server": server, "sandbox": sandbox}
     findings = [await _find(name, check) for name, check in checks.items()]
     findings += await _mcp_servers(target)
+    findings += await _bridges(target)
     if target.json:
         output.json(findings)
     else:
@@ -65,6 +67,15 @@ async def _mcp_servers(target: Target) -> list[Finding]:
             for name, server in agent.revision.config.mcp.in_use().items():
                 checks[name, repr(server)] = partial(try_server, agent, name)
     return await asyncio.gather(*(_find(f"mcp {name}", check) for (name, _), check in checks.items()))
+
+
+async def _bridges(target: Target) -> list[Finding]:
+    checks = {}
+    with suppress(HeadraceError):  # The check of the agent reports it.
+        config = read_config(target.agent)
+        modules = {kind: module_of(kind) for kind in config.bridges.configured()}
+        checks = {kind: partial(module.check, config) for kind, module in modules.items() if hasattr(module, "check")}
+    return await asyncio.gather(*(_find(kind, check) for kind, check in checks.items()))
 
 
 async def _find(name: str, check: Callable[[], Awaitable[str]]) -> Finding:

@@ -1,6 +1,8 @@
 """`[bridges]`: the outside channels that `up` hosts. Their secrets are in variables, and never here."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from headrace.messages.base import Data
 from headrace.messages.behaviour import Name, OnBusy
@@ -19,6 +21,8 @@ class Chat(Data, frozen=True, forbid_unknown_fields=True):
     """Channels, or globs, in which the bridge may post without having been spoken to."""
     on_busy: OnBusy = "steer"
     """What becomes of a message that arrives during a turn."""
+    pace_secs: Annotated[float, Meta(ge=0, le=60)] | None = None
+    """The pause between two messages in a channel. Unset, what the platform advises."""
 
 
 class Slack(Chat, frozen=True):

@@ -41,8 +41,6 @@ class Post(Data, frozen=True):
     text: str
     run_id: str | None = None
     """Replies to it continue this run."""
-    only_for: str | None = None
-    """A user who alone needs to see it, where the platform can do that."""
 
 
 class Undelivered(Data, frozen=True):

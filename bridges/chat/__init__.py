@@ -1,0 +1,28 @@
+"""The engine under every chat bridge. A bridge is a `Platform`, and something that calls `Inbox.accept`."""
+
+from headrace.bridges.chat.calls import Response, request, secret, session
+from headrace.bridges.chat.engine import connect
+from headrace.bridges.chat.failures import PermanentError, RateLimitedError, TemporaryError
+from headrace.bridges.chat.inbox import Inbox
+from headrace.bridges.chat.platform import Attachment, Button, Event, Outgoing, Place, Platform
+from headrace.bridges.chat.splitting import utf8_bytes, utf16_units
+
+__all__ = [
+    "Attachment",
+    "Button",
+    "Event",
+    "Inbox",
+    "Outgoing",
+    "PermanentError",
+    "Place",
+    "Platform",
+    "RateLimitedError",
+    "Response",
+    "TemporaryError",
+    "connect",
+    "request",
+    "secret",
+    "session",
+    "utf8_bytes",
+    "utf16_units",
+]

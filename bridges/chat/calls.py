@@ -1,0 +1,66 @@
+"""What a bridge needs to call its platform: secrets from the environment, and HTTP whose errors hold no URL."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+
+from headrace.bridges.chat.failures import PermanentError, TemporaryError
+from headrace.client.tasks import MAX_FILE_BYTES
+from headrace.errors import SetupError
+
+T = TypeVar("T")
+
+_TIMEOUT = aiohttp.ClientTimeout(total=90, sock_connect=10, sock_read=30)
+
+
+def secret(variable: str, what: str) -> str:
+    """`what` says where a person finds the value."""
+    if value := os.environ.get(variable, "").strip():
+        return value
+    raise SetupError(f"{variable} is not set. Export it, or put it in `.env`. It is {what}.")
+
+
+def session() -> aiohttp.ClientSession:
+    """With no limit on connections, so that a channel that hangs takes none from the others."""
+    connector = aiohttp.TCPConnector(limit=0)
+    return aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, cookie_jar=aiohttp.DummyCookieJar())
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    def json(self, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.body, type=kind)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise TemporaryError(f"The platform's answer (HTTP {self.status}) cannot be read: {error}.") from None
+
+    def retry_after(self, default: float) -> float:
+        try:
+            return float(self.headers["Retry-After"])
+        except (KeyError, ValueError):
+            return default
+
+
+async def request(http: aiohttp.ClientSession, method: str, url: str, **options: Any) -> Response:
+    """One try. A lost connection and a status of 500 or more are a `TemporaryError`; the caller judges the rest."""
+    try:
+        async with http.request(method, url, **options) as response:
+            if response.status >= 500:
+                raise TemporaryError(f"The platform answered with HTTP {response.status}.")
+            body = bytearray()
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > MAX_FILE_BYTES:
+                    raise PermanentError(f"The platform sent more than {MAX_FILE_BYTES >> 20} MiB.")
+            return Response(response.status, response.headers, bytes(body))
+    except (aiohttp.ClientError, TimeoutError) as error:
+        # Only the type: aiohttp's own text can have the URL, and some platforms put the token there.
+        raise TemporaryError(f"The platform cannot be reached ({type(error).__name__}).") from None

@@ -1,0 +1,119 @@
+"""Slack's Web API. Each call is tried once: repeats are the engine's."""
+
+import os
+from typing import TypeVar
+
+import aiohttp
+import msgspec
+from msgspec import Struct
+from yarl import URL
+
+from headrace.bridges.chat import PermanentError, RateLimitedError, TemporaryError, request
+from headrace.errors import SetupError
+
+T = TypeVar("T")
+
+_TEMPORARY = ("internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org")
+_TOKEN = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive", "not_allowed_token_type")
+_ADVICE = {
+    "not_in_channel": "Invite the app to the channel.",
+    "channel_not_found": "Use the channel's id, and invite the app if the channel is private.",
+    "missing_scope": "`headrace doctor` names the scopes that the app lacks.",
+}
+
+
+class TokenError(TemporaryError):
+    """It stops a bridge from starting. Later on, replies wait for the token to be put right."""
+
+
+class Outcome(Struct):
+    ok: bool
+    error: str = ""
+
+
+class Identity(Struct):
+    user_id: str
+    user: str = ""
+    team: str = ""
+
+
+class _Socket(Struct):
+    url: str
+
+
+class _Upload(Struct):
+    upload_url: str
+    file_id: str
+
+
+class Api:
+    def __init__(self, http: aiohttp.ClientSession, token: str) -> None:
+        self.scopes: list[str] = []
+        """Those of the token, as of the last call."""
+        self._http = http
+        self._headers = {"Authorization": f"Bearer {token}"}
+        self._base = _base_url()
+        self._identity: Identity | None = None
+        if not (token.isascii() and token.isprintable()):
+            raise SetupError("A Slack token has a line break or another stray character in it. Copy it again.")
+
+    async def call(self, method: str, kind: type[T], **arguments: object) -> T:
+        """As a form, which every method takes."""
+        form = {
+            name: value if isinstance(value, str) else msgspec.json.encode(value).decode()
+            for name, value in arguments.items()
+            if value is not None
+        }
+        response = await request(self._http, "POST", str(self._base / method), data=form, headers=self._headers)
+        if response.status == 429:
+            raise RateLimitedError(response.retry_after(30))
+        self.scopes = response.headers.get("X-OAuth-Scopes", "").replace(",", " ").split()
+        outcome = response.json(Outcome)
+        if outcome.ok:
+            return response.json(kind)
+        error = outcome.error
+        problem = f"Slack refused {method}: {error}."
+        if error in ("ratelimited", "rate_limited"):
+            raise RateLimitedError(response.retry_after(30))
+        if error in _TOKEN:
+            raise TokenError(
+                f"{problem} Check {'SLACK_APP_TOKEN' if method.startswith('apps.') else 'SLACK_BOT_TOKEN'}."
+            )
+        raise (TemporaryError if error in _TEMPORARY else PermanentError)(f"{problem} {_ADVICE.get(error, '')}".strip())
+
+    async def identity(self) -> Identity:
+        self._identity = self._identity or await self.call("auth.test", Identity)
+        return self._identity
+
+    async def socket_url(self) -> str:
+        return (await self.call("apps.connections.open", _Socket)).url
+
+    async def download(self, url: str) -> bytes:
+        """A message can name a file on any host, and only Slack's may see the token."""
+        source = URL(url)
+        at_slack = source.scheme == "https" and (source.host or "").endswith((".slack.com", ".slack-gov.com"))
+        if not (at_slack or (source.absolute and source.origin() == self._base.origin())):
+            raise PermanentError("It is not stored at Slack.")
+        response = await request(self._http, "GET", url, headers=self._headers, allow_redirects=False)
+        if response.status == 429:
+            raise RateLimitedError(response.retry_after(30))
+        if response.status != 200:
+            raise PermanentError(f"Slack answered with HTTP {response.status}. The app needs the scope files:read.")
+        return response.body
+
+    async def upload(self, name: str, data: bytes, channel: str, thread: str | None) -> None:
+        slot = await self.call("files.getUploadURLExternal", _Upload, filename=name, length=len(data))
+        if (status := (await request(self._http, "POST", slot.upload_url, data=data)).status) != 200:
+            raise TemporaryError(f"Slack answered an upload with HTTP {status}.")
+        files = [{"id": slot.file_id, "title": name}]
+        await self.call("files.completeUploadExternal", Outcome, files=files, channel_id=channel, thread_ts=thread)
+
+
+def _base_url() -> URL:
+    try:
+        url = URL(os.environ.get("SLACK_API_URL", "").strip() or "https://slack.com/api")
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise SetupError("SLACK_API_URL is not an HTTP address. Unset it, or write it like https://slack.com/api.")
+    return url

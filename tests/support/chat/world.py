@@ -1,0 +1,126 @@
+"""A deployment for the tests of one bridge: a server, the actors, and the bridge as a process of its own."""
+
+import asyncio
+import json
+import os
+import re
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from headrace.client import BlockingClient
+from headrace.messages.entries import Submitted
+from headrace.testing import ScriptedModel, call
+from tests.support.hosting import TOOLS
+from tests.support.processes import Cli, NatsServer
+from tests.support.waiting import bodies, wait_for
+
+CODE = [f"value_{n} = a_b * {n}  # 1 < 2 && 😀" for n in range(900)]
+PROSE = [f"Sentence {n} has 😀 and <tags> & more." for n in range(1000)]
+LONG = "\n".join([*PROSE[:500], "```python", *CODE, "```", *PROSE[500:]])
+
+_ORDER = re.compile(r"^(echo|long|ask|gate|hold|count|who|write)\b ?(.*)", re.MULTILINE)
+_FOREIGN = re.compile(r"HEADRACE_(?!TEST_)|NATS_|OPENAI_|ANTHROPIC_|SLACK_|TELEGRAM_|DISCORD_|GITHUB_|.*_API_KEY$")
+
+
+class World:
+    """The model goes by the first word of the last message: see `_script`."""
+
+    def __init__(self, double, folder, settings):
+        self.double, self.folder = double, folder
+        self.agent = folder / "helper"
+        self.early = double.channel("open")
+        """A result for this channel is there before the bridge first starts."""
+        self.released = set()
+        self.held = set()
+        self.settings = f"""
+            approval.require = ["note"]
+            [bridges.{double.name}]
+            allow = {json.dumps(double.members)}
+            routes = {{ "{double.glob("routed")}" = "other" }}
+            post_to = ["{double.glob("open")}"]
+            pace_secs = 0
+            {double.settings}
+            {settings}
+        """
+
+    def start_bridge(self):
+        self.bridge = self.cli.serve("actor", self.double.name, "--agent", self.agent, "--http", "0", "--json")
+        self.double.bridge_url = wait_for(lambda: self.bridge.out.read_text().endswith("\n") and self._ready())["http"]
+        return self.bridge
+
+    def kill_bridge(self):
+        self.bridge.kill()
+        self.bridge.wait()
+
+    def reply(self, where, part=""):
+        """The first post there that has this text."""
+        return wait_for(lambda: next((post for post in self.double.posted(where) if part in post.text), None))
+
+    def texts(self, where):
+        return [post.text for post in self.double.posted(where)]
+
+    def settle(self, thread):
+        """Wait until all that was said in the thread so far has had its effect."""
+        self.double.say(thread, f"echo {(mark := f'mark{next(self.double.numbers)}')}")
+        self.reply(thread, mark)
+
+    def run_of(self, text):
+        """The run that began with this message."""
+        return wait_for(lambda: next((run.run_id for run in self.client.runs(20) if text in run.text), None))
+
+    def tasks(self, run_id):
+        return bodies(self.client, run_id, Submitted)
+
+    def _ready(self):
+        return json.loads(self.bridge.out.read_text())
+
+    async def _script(self, request):
+        if request.wants_summary:
+            return "Short."
+        said = [found for text in request.texts("user") if (found := _ORDER.search(text))]
+        verb, rest = said[-1].groups()
+        if request.messages[-1]["role"] == "tool":
+            link = f" See [the report](attach:{rest.split()[0]})." if verb == "write" else ""
+            return f"Tool said: {request.texts('tool')[-1]}{link}"
+        while verb == "hold" and rest not in self.released:
+            self.held.add(rest)
+            await asyncio.sleep(0.01)
+        return {
+            "long": LONG,
+            "ask": call("ask_human", question=f"Which colour, {rest}?", options=["red", "green"]),
+            "gate": call("note", path=str(self.folder / rest)) if verb == "gate" else "",
+            "hold": call("list_files"),
+            "write": call("write_file", path="report.csv", content="a,b\n"),
+            "count": f"Messages: {len(said)}.",
+            "who": f"I am told: {request.texts('system')[0][:200]}",
+        }.get(verb, f"Echo: {rest}")
+
+
+@contextmanager
+def start_world(double, folder: Path, settings=""):
+    with ExitStack() as stack:
+        world = World(stack.enter_context(double.running()), folder, settings)
+        files = {
+            "helper/instructions.md": "Help.",
+            "helper/headrace.toml": world.settings,
+            "helper/tools/notes.py": TOOLS,
+            "other/instructions.md": "Be the other one.",
+        }
+        for path, content in files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(content)
+        world.server = NatsServer(folder).start()
+        stack.callback(world.server.kill)
+        world.model = stack.enter_context(ScriptedModel(world._script))
+        world.cli = cli = Cli(folder)
+        stack.callback(cli.stop)
+        cli.env = {name: "" for name in os.environ if _FOREIGN.match(name)} | dict(world.model.env) | double.env
+        cli.env |= {"HEADRACE_HOME": str(folder / "home"), "NATS_URL": world.server.url, "HEADRACE_LOG": "debug"}
+        model = ("--model", "openai/scripted")
+        actors = cli.spawn("up", "--agent", world.agent, "--without", double.name, *model)
+        cli("publish", "--agent", folder / "other", *model)
+        world.client = stack.enter_context(BlockingClient.connect(world.server.url))
+        cli.ready(actors)
+        world.client.run("echo from before the bridge", 60, agent="helper", reply_to=f"{double.name}:{world.early}")
+        world.start_bridge()
+        yield world
