@@ -6,6 +6,7 @@ from headrace.bridges.chat.failures import PermanentError, RateLimitedError, Tem
 from headrace.bridges.chat.inbox import Inbox
 from headrace.bridges.chat.platform import Attachment, Button, Event, Outgoing, Place, Platform
 from headrace.bridges.chat.splitting import utf8_bytes, utf16_units
+from headrace.messages.bridges import Chat as Settings
 
 __all__ = [
     "Attachment",
@@ -18,6 +19,7 @@ __all__ = [
     "Platform",
     "RateLimitedError",
     "Response",
+    "Settings",
     "TemporaryError",
     "connect",
     "request",

@@ -111,7 +111,7 @@ class Outbox:
             if part.path and run_id:
                 text, file = await attachment(self._scene.client, run_id, part.path, self._platform.max_file_bytes)
             key = ids.key(f"{stored.subject} {number}")[:24]
-            message = Outgoing(place, key, stored.at, cursor.in_doubt, text, part.buttons, file)
+            message = Outgoing(place, key, number, stored.at, cursor.in_doubt, text, part.buttons, file)
             thread = await self._platform.send(message)
             if opened and thread:
                 place = Place(place.channel, thread)

@@ -63,6 +63,8 @@ class Outgoing:
     place: Place
     key: str
     """24 hex digits, the same at every try: for a nonce or a hidden marker."""
+    number: int
+    """Which part of its reply it is, from 0."""
     since: float
     """In Unix seconds. No try was made before this."""
     in_doubt: bool

@@ -30,6 +30,8 @@ class Fault(Enum):
     """The message is posted, and the answer never comes."""
 
 
+_NUMBERS = count(1)
+"""Shared, so that two doubles on one deployment never use the same id."""
 PAUSES = {Fault.LIMITED: 1, Fault.BLOCKED: 600}
 
 
@@ -82,7 +84,9 @@ class Double(ABC):
         """Each way in which the bridge broke the platform's rules. No test may leave one."""
         self.faults = defaultdict(deque)
         """For each channel, what becomes of the next tries."""
-        self.numbers = count(1)
+        self.numbers = _NUMBERS
+        self.least_gap_secs = 0
+        """Between two posts in a channel. Most tests lift the platform's pace, to be quick."""
         self._paused_until = {}
 
     @property
@@ -121,7 +125,7 @@ class Double(ABC):
         if monotonic() < self._paused_until.get(channel, 0):
             self.violations.append(f"A post to {channel} came during a pause that was asked for.")
         fault = self.faults[channel].popleft() if self.faults[channel] else Fault.NONE
-        self._paused_until[channel] = monotonic() + PAUSES.get(fault, 0)
+        self._paused_until[channel] = monotonic() + PAUSES.get(fault, self.least_gap_secs)
         return fault
 
     async def record(self, post, fault):
