@@ -26,6 +26,13 @@ class Folders:
     def private(self, run: str) -> Path:
         return self.data / "private" / run
 
+    def marker(self, run: str) -> Path:
+        """It says which of the run's snapshots the workspace here is a copy of."""
+        return self.data / "markers" / run
+
+    def has(self, run: str) -> bool:
+        return self.workspace(run).is_dir() and self.private(run).is_dir()
+
     def lock(self, pool: str) -> Path:
         return self.data / "executor" / f"{pool}.lock"
 
@@ -34,7 +41,7 @@ class Folders:
         identity = self.data / "executor" / "home"
         try:
             self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for name in ("executor", "workspaces", "private"):
+            for name in ("executor", "workspaces", "private", "markers"):
                 (self.data / name).mkdir(mode=0o700, exist_ok=True)
             # The id is a link's text, which comes to exist whole or not at all.
             with suppress(FileExistsError):

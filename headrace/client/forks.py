@@ -1,0 +1,32 @@
+"""Asking for a fork."""
+
+from secrets import token_hex
+
+from headrace import subjects
+from headrace.client.tasks import publish
+from headrace.errors import UsageError
+from headrace.messages.entries import Submitted
+from headrace.messages.wire import Result, Task, checked_task
+from headrace.store.deployment import Deployment
+from headrace.store.forks import open_fork
+from headrace.store.runs import checked_run
+
+
+def fork_task(run_id: str, step: int | None, task_id: str | None = None, principal: str | None = None) -> Task:
+    return checked_task(Task(task_id or token_hex(12), run_id=run_id, command="fork", step=step, principal=principal))
+
+
+async def request(deployment: Deployment, task: Task) -> bool:
+    """True if the fork is made already, as for a run of `headrace run`, whose actors take nothing from the subject."""
+    latest = await deployment.journal.last(await checked_run(deployment, str(task.run_id)), subjects.INBOX_LANE)
+    if latest and isinstance(latest.body, Submitted) and subjects.is_private(latest.body.plan.pools.model):
+        await open_fork(deployment, task)
+        return True
+    await publish(deployment, task)
+    return False
+
+
+def run_of(result: Result) -> str:
+    if result.reason != "forked":
+        raise UsageError(result.error or f"The id {result.task_id} belongs to another task. Give a new one.")
+    return result.run_id

@@ -1,0 +1,1 @@
+"""Workspace snapshots: their stored form, and making, reading and restoring them."""
