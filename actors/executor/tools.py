@@ -1,6 +1,5 @@
 """Carrying out one call of a built-in tool."""
 
-import asyncio
 import tarfile
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ from headrace import subjects
 from headrace.actors.calls import Job
 from headrace.actors.executor import errands, hooks
 from headrace.actors.executor.code import run_code
+from headrace.actors.executor.copies import Copies
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.link import Link, SandboxLostError
 from headrace.actors.executor.servers import Servers
@@ -20,13 +20,13 @@ from headrace.actors.site import Site
 from headrace.agent import builtin
 from headrace.agent.code_execution import RunPython
 from headrace.errors import DamagedError, SetupError
-from headrace.locks import KeyedLock
 from headrace.messages.autonomy import ERRANDS
 from headrace.messages.entries import CallHook, CallTool, Failed, Locate, Outcome, Returned, Unknown
 from headrace.messages.revision import Workspace
 from headrace.run.arguments import invalid_arguments
 from headrace.run.workers import CODE_TOOL
 from headrace.sandbox_agents import wire
+from headrace.snapshots.reading import Shelf
 
 _REPLAYS = 3
 _ARGUMENTS = builtin.SANDBOX_TOOLS | {CODE_TOOL: RunPython}
@@ -55,8 +55,8 @@ class Tools:
         self._link = link
         self._home = home
         self.servers = Servers(site.options, link, home)
-        self._preparing = KeyedLock()
         self._space = subjects.bucket_space("executor", site.options.pools.executor)
+        self._copies = Copies(folders, Shelf(site.deployment.blobs, self._space))
         self._skills = SkillFiles(folders, site.deployment.blobs, self._space)
 
     async def perform(self, job: Job) -> Outcome:
@@ -81,8 +81,15 @@ class Tools:
         except msgspec.ValidationError as error:
             if isinstance(order, CallTool):
                 return Returned(order.call, invalid_arguments(error), True, home=self._home, invalid=True)
+        end_jobs = partial(self._in_sandbox, job, self._spec(job.run, workspace), wire.Close(), 0)
+        on_files = partial(self._on_files, job, order, workspace, arguments)
+        return await self._copies.around(job.run, order, workspace, end_jobs, on_files)
+
+    async def _on_files(
+        self, job: Job, order: CallTool | CallHook | Locate, workspace: Workspace, arguments: builtin.Arguments | None
+    ) -> Outcome:
+        """The run's files are the current ones by now, and what this changes goes into the next snapshot."""
         try:
-            await self._prepare(job.run, workspace)
             if workspace.skills:
                 await self._skills.offer(job.run, workspace.skills)
         except (OSError, tarfile.TarError, DamagedError) as error:
@@ -96,7 +103,7 @@ class Tools:
             action = _action(order.tool, arguments, spec) if arguments else None
             return await hooks.locate(order, action, spec, self._home, perform)
 
-        if for_server:
+        if order.mcp:
             return await self.servers.perform(job.run, order, spec)
         if arguments is None:
             return await errands.perform(order, spec, self._home, perform)
@@ -111,7 +118,7 @@ class Tools:
                 return Unknown(order.call)
 
     async def _in_sandbox(
-        self, job: Job, spec: wire.Spec, work: wire.Action | RunPython, timeout_secs: float
+        self, job: Job, spec: wire.Spec, work: wire.Action | wire.Close | RunPython, timeout_secs: float
     ) -> wire.Done | wire.Refused | None:
         perform = partial(self._link.perform, job.run, spec, timeout_secs=timeout_secs, show=job.live.write)
         for _ in range(_REPLAYS if job.order.replay_safe else 1):
@@ -130,17 +137,3 @@ class Tools:
         if workspace.skills:
             return msgspec.structs.replace(spec, lent=(str(self._skills.folder(workspace.skills)),))
         return spec
-
-    async def _prepare(self, run: str, workspace: Workspace) -> None:
-        folders, in_place = self._folders, workspace.in_place is not None
-
-        def make(seed: bytes | None) -> None:
-            folders.make_private(run, as_user=in_place)
-            if not in_place:
-                folders.make_workspace(run, seed)
-
-        async with self._preparing(run):
-            if folders.private(run).exists() and (in_place or folders.workspace(run).exists()):
-                return
-            seed = await self._site.deployment.blobs.get(self._space, workspace.seed) if workspace.seed else None
-            await asyncio.to_thread(make, seed)

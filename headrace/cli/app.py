@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from headrace.cli import actors, administration, configuring, mcp, querying, steering
+from headrace.cli import actors, administration, configuring, mcp, querying, steering, workspaces
 from headrace.cli.command import Target, command
 from headrace.cli.options import Autonomy, Batch, BatchName, Files, Model, Person, RunId, Sandbox, Sender, Wait
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(steering.app)
+app.add_typer(workspaces.app)
 app.add_typer(querying.app)
 app.add_typer(configuring.app)
 app.add_typer(administration.app)

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from headrace.messages.base import Data, Tagged
 from headrace.messages.behaviour import Generation
-from headrace.messages.history import Edit, ToolResult
+from headrace.messages.files import Files, Saved
+from headrace.messages.history import Edit, Note, Step, ToolResult
 from headrace.messages.history import Replied as Replied
 from headrace.messages.history import ToolCall as ToolCall
 from headrace.messages.hooks import Event, Hook
@@ -45,6 +46,19 @@ class Submitted(Tagged, frozen=True, tag="submitted"):
     command: Command | None = None
     parent: Parent | None = None
     reply_to: str | None = None
+    origin: "Origin | None" = None
+    """With the command `fork`."""
+
+
+class Origin(Data, frozen=True):
+    """All that a fork takes from another run."""
+
+    run: str
+    step: int
+    history: tuple[Submitted | Note | Step, ...]
+    files: Files
+    skills: tuple[str, ...] = ()
+    principals: tuple[str | None, ...] = ()
 
 
 class Rejected(Tagged, frozen=True, tag="rejected"):
@@ -94,6 +108,8 @@ class ChildReported(Tagged, frozen=True, tag="child_reported"):
     result: Result
     facts: int
     """How many the child had, which puts its reports in order."""
+    saved: Saved | None = None
+    """From a child that shares its parent's files."""
 
 
 class Requested(Tagged, frozen=True, tag="requested"):
@@ -141,6 +157,7 @@ class Returned(Tagged, frozen=True, tag="returned"):
     check: Execution | None = None
     """Set if the command was one of the turn's checks."""
     executor: str | None = None
+    saved: Saved | None = None
 
 
 class Suspended(Tagged, frozen=True, tag="suspended"):
@@ -177,6 +194,7 @@ class Hooked(Tagged, frozen=True, tag="hooked"):
     usage: Usage = Usage()
     home: str | None = None
     executor: str | None = None
+    saved: Saved | None = None
 
 
 class Located(Tagged, frozen=True, tag="located"):
@@ -189,6 +207,7 @@ class Located(Tagged, frozen=True, tag="located"):
     diff: str | None = None
     home: str | None = None
     executor: str | None = None
+    saved: Saved | None = None
 
 
 class Failed(Tagged, frozen=True, tag="failed"):

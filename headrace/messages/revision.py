@@ -7,6 +7,7 @@ from headrace.messages.autonomy import Risk
 from headrace.messages.base import Data, encode
 from headrace.messages.behaviour import Behaviour, part
 from headrace.messages.config import Config, Pools
+from headrace.messages.files import Files
 from headrace.messages.mcp import McpServer
 from headrace.messages.sandbox import SandboxPolicy
 
@@ -59,6 +60,8 @@ class Workspace(Data, frozen=True):
     """For a reviewer: the run whose files these are."""
     home: str | None = None
     """In an order, and with `of_run`: the executor that holds them."""
+    files: Files = Files()
+    """In an order, and with `of_run`: the state that they must be in."""
 
 
 class Plan(Data, frozen=True):

@@ -21,7 +21,7 @@ MAX_ANSWER_CHARS = 100_000
 ForeignId = Annotated[str, Meta(min_length=1, max_length=256)]
 Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 State = Literal["pending", "running", "waiting", "completed", "failed", "cancelled", "retired"]
-Command = Literal["clear", "compact", "retry", "test", "build", "verify"]
+Command = Literal["clear", "compact", "retry", "fork", "test", "build", "verify"]
 CHECK_COMMANDS = ("test", "build", "verify")
 """These run a lane, or both, with no model. They may open a run."""
 ResultState = Literal["completed", "waiting", "failed", "cancelled"]
@@ -71,6 +71,8 @@ class Task(Data, frozen=True, forbid_unknown_fields=True):
     """In place of `text`: something to do with the run's conversation, or its checks."""
     reply_to: ForeignId | None = None
     """Where a bridge is to deliver its results, such as `slack:C123`."""
+    step: Annotated[int, Meta(ge=0)] | None = None
+    """With the command `fork`: the step after which the new run branches off. By default, the latest."""
 
 
 class Answer(Data, frozen=True, forbid_unknown_fields=True):
@@ -108,6 +110,8 @@ def checked_task(task: Task) -> Task:
         raise UsageError("A task needs a `text` that is not empty, or else a `text_blob` or a `command`.")
     if task.command and task.command not in CHECK_COMMANDS and not (task.run_id or task.address):
         raise UsageError(f"The command `{task.command}` needs a `run_id` or an `address`.")
+    if (task.command == "fork" and not task.run_id) or (task.command != "fork" and task.step is not None):
+        raise UsageError("The command `fork` needs a `run_id`, and only that command takes a `step`.")
     if task.run_id and task.address:
         raise UsageError("A task has both `run_id` and `address`. Give one of them.")
     if task.reply_to is not None:

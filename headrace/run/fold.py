@@ -5,7 +5,7 @@ from msgspec import structs
 from headrace.errors import DamagedError
 from headrace.messages import entries
 from headrace.messages.entries import Entry, Fact, Order, Outcome, Returned, Started, Submitted
-from headrace.run import budgets, children, people
+from headrace.run import budgets, children, files, people
 from headrace.run.lanes import is_stray
 from headrace.run.reports import report, report_turn
 from headrace.run.state import Ending, Run, Turn, purpose
@@ -95,6 +95,7 @@ def _note_call(run: Run, lane: str, fact: Started | Outcome) -> None:
             call.started = True
         else:
             call.outcome = fact
+            files.note_outcome(run, run.turn, call, fact)
 
 
 def _admit(run: Run, task: Submitted) -> None:

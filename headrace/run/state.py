@@ -23,6 +23,7 @@ from headrace.messages.entries import (
     Tell,
     Wake,
 )
+from headrace.messages.files import Files
 from headrace.messages.history import Note, Step
 from headrace.messages.mcp import McpCall, McpTool
 from headrace.messages.revision import Plan, ToolSpec
@@ -229,6 +230,15 @@ class Run:
     """The executor that last served it."""
     executor_pools: set[str] = field(default_factory=set)
     """Those that its turns have had. Entries from others are no part of it."""
+    files: Files | None = None
+    """None while they are as its plan has them."""
+    first_snapshot: str | None = None
+    restored: str = ""
+    """What was said of the last restore."""
+    file_notes: dict[str, None] = field(default_factory=dict)
+    """What the model has yet to hear of its files."""
+    last_step: tuple[int, list[Item], int] | None = None
+    """Its number, and the history with the length that it then had. A fork starts from there."""
     owed: dict[str, Owed] = field(default_factory=dict)
     tails: dict[str, int] = field(default_factory=dict)
     """The last sequence on each lane."""
