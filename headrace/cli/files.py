@@ -11,7 +11,7 @@ from headrace.cli.settling import Settler
 from headrace.cli.target import Target
 from headrace.cli.waiting import Waiter
 from headrace.client import Ticket, forks
-from headrace.client.files import FileInfo, Version
+from headrace.client.files import FileInfo, Version, versions
 from headrace.errors import UsageError
 
 _GIT_WARNING = (
@@ -35,13 +35,13 @@ async def files(target: Target, query: Query) -> None:
     if comparing and query.export:
         raise UsageError("--export and --diff do not go together. Give one of them.")
     async with target.client() as client:
-        version = await client.files(query.run, query.at)
+        *older, version = await versions(client.deployment, query.run, *[query.since or 0] * comparing, query.at)
         if version.unsaved:
             output.note(f"These are not the latest files, since the workspace could not be saved: {version.unsaved}.")
         if query.export:
             await _export(target, version, query.export, query.path)
         elif comparing:
-            changes = await version.diff(await client.files(query.run, query.since or 0), query.path, git=query.git)
+            changes = await version.diff(older[0], query.path, git=query.git)
             if target.json:
                 output.json(changes)
             elif changes:
@@ -53,13 +53,13 @@ async def files(target: Target, query: Query) -> None:
 async def fork(target: Target, run_id: str, at: int | None) -> None:
     async with target.client() as client:
         task = forks.fork_task(run_id, at, principal=user_name())
-        if await forks.request(client.deployment, task):
+        if not (ticket := await forks.request_fork(client.deployment, task)):
             await Settler(client.deployment).settle(ids.new_run_id(task.task_id))
-        result = await Waiter(client, target).wait(Ticket(task.task_id))
+        result = await Waiter(client, target).wait(ticket or Ticket(task.task_id))
     if target.json:
-        output.json({"run_id": forks.run_of(result), "origin": run_id})
+        output.json({"run_id": forks.forked_run(result), "origin": run_id})
     else:
-        output.data(forks.run_of(result))
+        output.data(forks.forked_run(result))
         output.note(f"Go on with: headrace send {result.run_id} TEXT{target.flags}")
 
 

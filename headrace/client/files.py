@@ -138,13 +138,21 @@ class Version:
 
 
 async def version(deployment: Deployment, run_id: str, step: int | None) -> Version:
-    run = await past(deployment, run_id)
-    if folder := run.task.plan.workspace.in_place:
+    return (await versions(deployment, run_id, step))[0]
+
+
+async def versions(deployment: Deployment, run_id: str, *steps: int | None) -> list[Version]:
+    """None is the latest snapshot, which may be from the middle of a step."""
+    story = await past(deployment, run_id)
+    if folder := story.task.plan.workspace.in_place:
         raise UsageError(f"Run {run_id} works in place, so it has no snapshots. Its files are in {folder}.")
-    point = run.at(step)
-    files = point.files if step is not None or not run.run.files else run.run.files
-    shelf = Shelf(deployment.blobs, files.space)
-    return Version(run_id, point.step, files.unsaved, shelf, await shelf.load(files.snapshot))
+    found = []
+    for step in steps:
+        point = story.at(step)
+        files = (story.run.files if step is None else None) or point.files
+        shelf = Shelf(deployment.blobs, files.space)
+        found.append(Version(run_id, point.step, files.unsaved, shelf, await shelf.load(files.snapshot)))
+    return found
 
 
 def _chosen(paths: set[bytes], asked: str, git: bool) -> set[bytes]:

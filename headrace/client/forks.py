@@ -3,7 +3,7 @@
 from secrets import token_hex
 
 from headrace import subjects
-from headrace.client.tasks import publish
+from headrace.client.tasks import Ticket, publish
 from headrace.errors import UsageError
 from headrace.messages.entries import Submitted
 from headrace.messages.wire import Result, Task, checked_task
@@ -16,17 +16,16 @@ def fork_task(run_id: str, step: int | None, task_id: str | None = None, princip
     return checked_task(Task(task_id or token_hex(12), run_id=run_id, command="fork", step=step, principal=principal))
 
 
-async def request(deployment: Deployment, task: Task) -> bool:
-    """True if the fork is made already, as for a run of `headrace run`, whose actors take nothing from the subject."""
+async def request_fork(deployment: Deployment, task: Task) -> Ticket | None:
+    """None if the fork is made already, as for a run of `headrace run`, whose actors take nothing from the subject."""
     latest = await deployment.journal.last(await checked_run(deployment, str(task.run_id)), subjects.INBOX_LANE)
     if latest and isinstance(latest.body, Submitted) and subjects.is_private(latest.body.plan.pools.model):
         await open_fork(deployment, task)
-        return True
-    await publish(deployment, task)
-    return False
+        return None
+    return Ticket(task.task_id, await publish(deployment, task))
 
 
-def run_of(result: Result) -> str:
+def forked_run(result: Result) -> str:
     if result.reason != "forked":
         raise UsageError(result.error or f"The id {result.task_id} belongs to another task. Give a new one.")
     return result.run_id

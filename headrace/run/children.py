@@ -10,7 +10,7 @@ from headrace.messages.base import encode
 from headrace.messages.entries import CancelRequested, ChildReported, Moved, Parent, Submitted, Tell
 from headrace.messages.revision import Plan
 from headrace.messages.wire import Result, TaskOptions
-from headrace.run import autonomy, budgets, people
+from headrace.run import autonomy, budgets, files, people
 from headrace.run.state import Child, Flow, Pending, Run, Turn
 
 
@@ -55,6 +55,8 @@ def hear(run: Run, turn: Turn, report: ChildReported) -> None:
         return
     child.facts = report.facts
     turn.begun = True
+    if report.saved:
+        files.take(run, turn, report.saved)
     asked = {request.request_id: request for request in report.result.requests}
     for request_id, pending in list(turn.requests.items()):
         if pending.child == report.call and request_id not in asked:
@@ -96,9 +98,9 @@ def _plan(run: Run, turn: Turn, name: str, ways: int) -> Plan:
     limits = budgets.share(run, turn, plan.behaviour.limits, ways)
     preset = autonomy.stricter(autonomy.preset(turn.plan), plan.behaviour.autonomy)
     plan = structs.replace(plan, behaviour=structs.replace(plan.behaviour, autonomy=preset))
-    route, files = turn.plan.routes.get(name), turn.plan.workspace
+    route = turn.plan.routes.get(name)
     if (route and route.shares_workspace) or (name == REVIEWER and turn.behaviour.self_review != "off"):
-        shared = structs.replace(files, of_run=files.of_run or run.id, home=run.home or files.home)
-        plan = structs.replace(plan, workspace=shared)
+        shared = files.workspace_now(run, turn)
+        plan = structs.replace(plan, workspace=structs.replace(shared, of_run=shared.of_run or run.id))
     behaviour = structs.replace(plan.behaviour, approval=approval, limits=limits)
     return structs.replace(plan, behaviour=behaviour, caps_above=turn.plan.daily_caps)
