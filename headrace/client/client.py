@@ -20,6 +20,8 @@ from headrace.bus.jetstream import Stored
 from headrace.bus.reach import reach
 from headrace.client import activity, actors, control, logger, posts, results, runs
 from headrace.client.actors import QueueDepth
+from headrace.client.files import Change, Export, FileInfo, version, versions
+from headrace.client.forks import fork_task, forked_run, request_fork
 from headrace.client.results import TypedResult
 from headrace.client.revisions import Release, releases, roll_back
 from headrace.client.smoothing import Chunking, smoothed
@@ -183,6 +185,32 @@ class Client:
         With `run_id`, replies to the text continue that run.
         """
         return await posts.post(self.deployment, destination, text, key, run_id)
+
+    async def fork(
+        self, run_id: str, at: int | None = None, *, task_id: str | None = None, principal: str | None = None
+    ) -> str:
+        """Open a run with this one's conversation and files as they were after step `at`, and return its id."""
+        task = fork_task(run_id, at, task_id, principal)
+        ticket = await request_fork(self.deployment, task)
+        return forked_run(await self.wait(ticket)) if ticket else ids.new_run_id(task.task_id)
+
+    async def files(self, run_id: str, path: str = "", *, at: int | None = None, git: bool = False) -> list[FileInfo]:
+        """What the run has at or below `path`, now or after step `at`. With `git`, what `.git` folders hold too."""
+        return (await version(self.deployment, run_id, at)).list(path, git=git)
+
+    async def read_file(self, run_id: str, path: str, *, at: int | None = None) -> bytes:
+        return await (await version(self.deployment, run_id, at)).read(path)
+
+    async def diff(
+        self, run_id: str, path: str = "", *, since: int = 0, at: int | None = None, git: bool = False
+    ) -> tuple[Change, ...]:
+        """The files that have changed between two steps, each with its patch. Step 0 is the run's start."""
+        old, new = await versions(self.deployment, run_id, since, at)
+        return await new.diff(old, path, git=git)
+
+    async def export(self, run_id: str, folder: Path | str, path: str = "", *, at: int | None = None) -> Export:
+        """Write the run's files into a folder that is new or empty."""
+        return await (await version(self.deployment, run_id, at)).export(folder, path)
 
     async def activity(
         self,
