@@ -7,9 +7,21 @@ import signal
 import socket
 from contextlib import suppress
 
-from headrace.sandbox_agents import changes, files, preview, processes, script
+from headrace.sandbox_agents import changes, files, preview, processes, script, transplant
 from headrace.sandbox_agents.layout import Layout
-from headrace.sandbox_agents.wire import CHUNK_BYTES, TO_CELL, Command, Diff, Done, Frames, Mark, Preview, Script, frame
+from headrace.sandbox_agents.wire import (
+    CHUNK_BYTES,
+    TO_CELL,
+    Command,
+    Diff,
+    Done,
+    Frames,
+    Mark,
+    Preview,
+    Script,
+    Transplant,
+    frame,
+)
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _RESET = (*_IGNORED_BY_PYTHON, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -27,6 +39,8 @@ def main(layout: Layout, line_fd: int, output: int) -> None:
                 done = _run(action.command, layout, line, output)
             elif isinstance(action, Script):
                 done = script.run(action, layout, line)
+            elif isinstance(action, Transplant):
+                done = transplant.perform(action)
             elif isinstance(action, Preview):
                 done = preview.preview(action.action, layout.spec.workspace)
             elif isinstance(action, Mark | Diff):

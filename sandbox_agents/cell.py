@@ -7,46 +7,35 @@ trio process - warden - keeper - call - bash
 import os
 import socket
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import islice
 
 import trio
 
 from headrace.sandbox_agents import processes, warden
+from headrace.sandbox_agents.cell_base import CellBase, Show, socket_pair
+from headrace.sandbox_agents.gate import Gate
 from headrace.sandbox_agents.layout import Layout
-from headrace.sandbox_agents.output import Capture, with_notes
+from headrace.sandbox_agents.output import Capture, masked, with_notes
 from headrace.sandbox_agents.wire import CHUNK_BYTES, FROM_CELL, Action, Command, Done, Frames, Refused, frame
 
 _STOP_SECS = 0.5
 """How long a call gets to kill its own processes, before the whole cell is closed."""
 _DRAIN_SECS = 0.05
 _DISCARD_PAUSE_SECS = 0.01
-_GUARDED = "Git's hooks and configuration, and the agent's own files, cannot be changed."
-_GIT_CONFIG_REFUSED = "could not write config file"
-"""The reason that Git gives after this is "Device or resource busy", which invites another try."""
-
-Show = Callable[[str], Awaitable[None]]
 
 
-class Cell:
+class Cell(CellBase):
     def __init__(self, layout: Layout, nursery: trio.Nursery) -> None:
-        self.layout = layout
-        self.calls = 0
-        self.used_at = trio.current_time()
-        self.busy = False
-        """Whether it may have processes besides its own two."""
-        self.closed: str | None = None
-        """Why it was closed."""
-        self.gone = trio.Event()
-        self._nursery = nursery
+        super().__init__(layout, nursery)
         self._had_processes = False
-        self._swept: list[str] = []
         self._sending = trio.Lock()
-        self._control, control = _pair()
-        self._lifeline, lifeline = _pair()
-        with control, lifeline:
-            self._warden = processes.fork(lambda: warden.main(layout, control, lifeline))
+        self._control, control = socket_pair()
+        self._lifeline, lifeline = socket_pair()
+        self._gate = Gate(layout.spec.proxy) if layout.spec.proxy else None
+        gate = self._gate.theirs if self._gate else None
+        with control, lifeline, gate or nullcontext():
+            self._warden = processes.fork(lambda: warden.main(layout, control, lifeline, gate))
 
     async def opened(self) -> Refused | None:
         answer = await _receive(self._control) or Refused("it ended at once")
@@ -56,20 +45,14 @@ class Cell:
         await self.close(answer.error)
         return answer
 
-    async def close(self, why: str) -> None:
-        self.start_closing(why)
-        await self.gone.wait()
-
     def start_closing(self, why: str) -> None:
         self.closed = self.closed or why
-        with suppress(OSError):
-            self._lifeline.socket.shutdown(socket.SHUT_WR)
+        self._hang_up(self._lifeline)
 
     async def perform(self, action: Action, timeout_secs: float, stop: trio.CancelScope, show: Show) -> Done:
-        """Cancelling `stop` ends the call as its timeout does."""
         self.calls += 1
-        self.busy = self._had_processes = True
-        capture = Capture(self.layout.spec.limits.output_bytes)
+        self._has_jobs = self._had_processes = True
+        capture = Capture(self.layout.spec.limits.output_bytes, self.layout.spec.secrets)
         read_end, write_end = os.pipe()
         output = trio.lowlevel.FdStream(read_end)
         try:
@@ -86,30 +69,26 @@ class Cell:
             self.calls -= 1
             self.used_at = trio.current_time()
 
-        text, notes = capture.text() + done.text, []
+        await show(capture.finish())
+        text = capture.text() + masked(done.text, self.layout.spec.secrets)
+        notes = self._gate.refusals() if self._gate and isinstance(action, Command) else []
         if stopped:
             notes.append(f"Stopped after {timeout_secs:g} s, with all that it started.")
         if self.closed and done.exit_code is None and done.is_error:
-            notes.append(f"Every process in the sandbox was ended, because {self.closed}.")
-        swept, self._swept = self._swept + self.layout.guards.sweep(), []
-        notes += [f"{path} was moved aside. {_GUARDED}" for path in set(swept)]
-        if self.layout.guards.frozen and isinstance(action, Command) and _GIT_CONFIG_REFUSED in text:
-            notes.append(f"{_GUARDED} For one command, use `git -c NAME=VALUE`.")
+            notes.append(self._ended())
+        notes += self._guard_notes(action, text)
         if isinstance(action, Command) and done.exit_code is not None and (done.exit_code or not text):
             notes.append(f"Exit status {done.exit_code}.")
         return Done(with_notes(text, notes), done.is_error, done.exit_code)
 
     def look(self) -> None:
-        """Close the cell if it is over a limit, or if a guard has fallen off."""
-        limits, guards = self.layout.spec.limits, self.layout.guards
-        if path := guards.replaced():
-            self.start_closing(f"{path} was moved or replaced, and had to be guarded anew")
+        self._look_at_guards()
         if not self.busy:
             return
-        self._swept = list({*self._swept, *guards.sweep()})
+        limits = self.layout.spec.limits
         pids = list(islice(processes.descendants(self._warden), 1, limits.processes + 2))
         # Two looks in a row must find it empty: one can miss a process that is changing parents.
-        self.busy = bool(pids or self.calls or self._had_processes)
+        self._has_jobs = bool(pids or self.calls or self._had_processes)
         self._had_processes = bool(pids or self.calls)
         usage = [processes.numbers(pid, "status", "RssAnon", "RssShmem", "Threads") or [0] for pid in pids]
         if sum(threads for *_, threads in usage) > limits.processes:
@@ -122,7 +101,7 @@ class Cell:
 
     async def _ask(self, action: Action, output: int, stop: trio.CancelScope) -> tuple[Done, bool]:
         """The answer, and whether the call had to be stopped."""
-        line, theirs = _pair()
+        line, theirs = socket_pair()
         answer = None
         async with line:
             with stop, suppress(OSError, trio.BrokenResourceError, trio.ClosedResourceError):
@@ -146,8 +125,12 @@ class Cell:
 
     async def _outlive_warden(self) -> None:
         try:
-            with suppress(trio.BrokenResourceError):
-                await self._lifeline.receive_some()
+            async with trio.open_nursery() as nursery:
+                if self._gate:
+                    nursery.start_soon(self._gate.serve)
+                with suppress(trio.BrokenResourceError):
+                    await self._lifeline.receive_some()
+                nursery.cancel_scope.cancel()
             self.closed = self.closed or "its first process was killed"
             while not os.waitpid(self._warden, os.WNOHANG)[0]:
                 await trio.sleep(0.001)
@@ -155,11 +138,6 @@ class Cell:
             self._control.socket.close()
             self._lifeline.socket.close()
             self.gone.set()
-
-
-def _pair() -> tuple[trio.SocketStream, socket.socket]:
-    ours, theirs = socket.socketpair()
-    return trio.SocketStream(trio.socket.from_stdlib_socket(ours)), theirs
 
 
 async def _receive(stream: trio.SocketStream) -> Done | Refused | None:

@@ -9,9 +9,11 @@ import trio
 from msgspec.structs import replace
 
 from headrace.sandbox_agents.cell import Cell
+from headrace.sandbox_agents.cell_base import CellBase
+from headrace.sandbox_agents.guests.cell import GuestCell
 from headrace.sandbox_agents.layout import lay_out, refusal
 from headrace.sandbox_agents.linux import kernel, landlock
-from headrace.sandbox_agents.toolchains import find_toolchains
+from headrace.sandbox_agents.toolchains import Toolchains
 from headrace.sandbox_agents.wire import Host, Limits, Refused, Spec
 
 MAX_EMPTY_CELLS = 64
@@ -22,12 +24,16 @@ _PROBE_LIMITS = Limits(idle_secs=1, output_bytes=256, processes=8, memory_mib=64
 
 
 class Cells:
-    def __init__(self, nursery: trio.Nursery) -> None:
+    def __init__(self, nursery: trio.Nursery, toolchains: Toolchains) -> None:
         self._nursery = nursery
-        self._toolchains = find_toolchains(os.environ)
+        self._toolchains = toolchains
         self._host = Host()
-        self._cells: dict[str, Cell] = {}
+        self._cells: dict[str, CellBase] = {}
         self._opening: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
+
+    @property
+    def busy(self) -> bool:
+        return any(cell.busy and not cell.closed for cell in self._cells.values())
 
     async def probe(self) -> Host:
         """Open a real cell with namespaces, and failing that without. What works then holds for every run."""
@@ -46,7 +52,7 @@ class Cells:
                     self._host = replace(self._host, no_sandbox=f"with namespaces, {error}; without, {second}")
         return self._host
 
-    async def get(self, run: str, spec: Spec) -> Cell | Refused:
+    async def get(self, run: str, spec: Spec) -> CellBase | Refused:
         async with self._opening.setdefault(run, trio.Lock()):
             if cell := self._cells.get(run):
                 if not cell.closed and cell.layout.spec == spec and not cell.layout.guards.replaced():
@@ -55,13 +61,19 @@ class Cells:
             try:
                 if reason := refusal(spec, self._host):
                     return Refused(reason)
-                cell = Cell(lay_out(spec, self._host, self._toolchains), self._nursery)
+                layout = lay_out(spec, self._host, self._toolchains)
+                cell = GuestCell(layout, spec.guest, self._nursery) if spec.guest else Cell(layout, self._nursery)
             except (OSError, subprocess.SubprocessError) as error:
                 return Refused(f"The sandbox could not be set up: {error}.")
             if refused := await cell.opened():
                 return Refused(f"The sandbox could not be set up: {refused.error}.")
             self._cells[run] = cell
             return cell
+
+    async def end(self, run: str) -> None:
+        async with self._opening.setdefault(run, trio.Lock()):
+            if cell := self._cells.get(run):
+                await cell.close("its work was done")
 
     async def watch(self) -> None:
         while True:
@@ -72,7 +84,7 @@ class Cells:
                 if cell.closed:
                     continue
                 cell.look()
-                empty += not cell.busy
+                empty += 0 if cell.busy else cell.weight
                 idle_secs = 0 if cell.calls else trio.current_time() - cell.used_at
                 spare = not cell.busy and (empty > MAX_EMPTY_CELLS or idle_secs > _EMPTY_SECS)
                 if spare or idle_secs > cell.layout.spec.limits.idle_secs:

@@ -14,16 +14,19 @@ from functools import partial
 from headrace.sandbox_agents import call, processes
 from headrace.sandbox_agents.layout import Layout
 from headrace.sandbox_agents.linux import kernel, landlock, namespaces, rules, seccomp
-from headrace.sandbox_agents.wire import Done, Refused, frame
+from headrace.sandbox_agents.wire import Done, Proxy, Refused, frame
 
 
-def main(layout: Layout, control: socket.socket, to_warden: socket.socket) -> None:
-    processes.close_all_but(control.fileno(), to_warden.fileno())
+def main(layout: Layout, control: socket.socket, to_warden: socket.socket, gate: socket.socket | None) -> None:
+    processes.close_all_but(*(each.fileno() for each in (control, to_warden, gate) if each))
     with reporting(control):
         os.setsid()
         processes.adopt_orphans()
         if layout.spec.confined:
             _confine(layout, to_warden)
+        if gate:
+            with gate, socket.create_server(("127.0.0.1", Proxy.PORT), backlog=socket.SOMAXCONN) as listener:
+                socket.send_fds(gate, [b"!"], [listener.fileno()])
         _limit(layout)
         os.chdir(layout.spec.workspace)
         null = os.open(os.devnull, os.O_RDWR)

@@ -12,6 +12,7 @@ import msgspec
 
 from headrace.sandbox_agents import processes
 from headrace.sandbox_agents.layout import Layout
+from headrace.sandbox_agents.output import masked_bytes
 from headrace.sandbox_agents.sealing import sealed_environment
 from headrace.sandbox_agents.wire import CHUNK_BYTES, Done, Exit, Script
 
@@ -44,7 +45,8 @@ def run(script: Script, layout: Layout, line: socket.socket) -> Done:
             time.sleep(_GRACE_SECS)
             os.killpg(shell.pid, signal.SIGKILL)
         processes.kill_descendants()
-    return Done(msgspec.json.encode(ended).decode())
+    outputs = (masked_bytes(output, layout.spec.secrets) for output in (ended.stdout, ended.stderr))
+    return Done(msgspec.json.encode(Exit(ended.status, *outputs)).decode())
 
 
 def _default_signals() -> None:

@@ -16,8 +16,9 @@ def sealed_environment(layout: Layout) -> dict[str, str]:
     search = [*layout.environment["PATH"].split(":"), os.path.dirname(os.path.realpath(sys.executable))]
     search += os.defpath.split(":")
     fixed = [folder for folder in dict.fromkeys(search) if _is_fixed(Path(folder), writable)]
+    chosen = {*MANAGED, *layout.spec.variables} - {"TMPDIR"}
     return {
-        **{name: value for name, value in layout.environment.items() if name not in MANAGED},
+        **{name: value for name, value in layout.environment.items() if name not in chosen},
         "PATH": ":".join(fixed) or os.devnull,  # An empty one means the working directory.
         "HOME": os.devnull,
         "PYTHONSAFEPATH": "1",

@@ -12,10 +12,14 @@ from contextlib import suppress
 
 import trio
 
+from headrace.sandbox_agents.cell_base import Show
 from headrace.sandbox_agents.cells import Cells
+from headrace.sandbox_agents.toolchains import find_toolchains
 from headrace.sandbox_agents.wire import (
     TO_SANDBOX,
     Cancel,
+    Close,
+    Done,
     Ended,
     Frames,
     Message,
@@ -32,20 +36,24 @@ _OPEN_FILES = 1 << 16
 def main() -> None:
     link = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    prepare()
+    trio.run(serve, link)
+    os._exit(0)
+
+
+def prepare() -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, hard), hard))
     # A collection in a forked child would copy every page, and close files by numbers that have new owners.
     gc.freeze()
     os.register_at_fork(after_in_child=gc.disable)
-    trio.run(serve, link)
-    os._exit(0)
 
 
 async def serve(link: socket.socket) -> None:
     async with trio.open_nursery() as nursery:
-        cells = Cells(nursery)
-        service = _Service(trio.SocketStream(trio.socket.from_stdlib_socket(link)), cells)
+        cells = Cells(nursery, find_toolchains(os.environ))
+        service = Service(trio.SocketStream(trio.socket.from_stdlib_socket(link)), cells)
         nursery.start_soon(cells.watch)
         async with trio.open_nursery() as calls:
             calls.start_soon(_outlive_parent, calls.cancel_scope)
@@ -67,8 +75,8 @@ async def _outlive_parent(scope: trio.CancelScope) -> None:
     scope.cancel()
 
 
-class _Service:
-    def __init__(self, link: trio.SocketStream, cells: Cells) -> None:
+class Service:
+    def __init__(self, link: trio.abc.Stream, cells: Cells) -> None:
         self._link = link
         self._cells = cells
         self._sending = trio.StrictFIFOLock()
@@ -98,16 +106,20 @@ class _Service:
             if text:
                 await self.send(Output(request.id, text))
 
-        stop = self._stops[request.id]
         try:
-            cell = await self._cells.get(request.run, request.spec)
-            if stop.cancel_called:
-                return
-            if isinstance(cell, Refused):
-                await self.send(Ended(request.id, cell))
-            else:
-                await self.send(Ended(request.id, await cell.perform(request.action, request.timeout_secs, stop, show)))
+            await self.send(Ended(request.id, await self._answer(request, show)))
         except* OSError as errors:
             await self.send(Ended(request.id, Refused(f"The sandbox process failed: {errors.exceptions[0]}.")))
         finally:
             del self._stops[request.id]
+
+    async def _answer(self, request: Request, show: Show) -> Done | Refused:
+        if isinstance(request.action, Close):
+            await self._cells.end(request.run)
+            return Done()
+        cell, stop = await self._cells.get(request.run, request.spec), self._stops[request.id]
+        if isinstance(cell, Refused):
+            return cell
+        if stop.cancel_called:
+            return Done(is_error=True)
+        return await cell.perform(request.action, request.timeout_secs, stop, show)

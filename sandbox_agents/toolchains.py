@@ -31,6 +31,8 @@ _MORE_BY_MARK = {
 _MANAGERS = {"PYENV_ROOT": ".pyenv", "RBENV_ROOT": ".rbenv", "ASDF_DATA_DIR": ".asdf", "RUSTUP_HOME": ".rustup"}
 _PROJECT_ENVIRONMENTS = (".venv", "venv")
 
+KIT = "/.headrace"
+"""Where a guest has Headrace's own programs."""
 MANAGED = ("JAVA_HOME", "GOROOT", "VIRTUAL_ENV", "PYENV_VERSION", *_MANAGERS)
 """These choose an installation."""
 VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", *MANAGED)
@@ -87,6 +89,13 @@ def find_toolchains(environment: Mapping[str, str]) -> Toolchains:
             wanted += [link, *_installation(target.parent, home)]
     shell = shutil.which("bash", path=f"{os.defpath}:{passed['PATH']}") or "/bin/bash"
     return Toolchains((), {}, {}, shell)._with(wanted, passed)
+
+
+def of_image(environment: Mapping[str, str]) -> Toolchains:
+    """Commands get the image's variables. An engine may add its user's proxies, with their passwords."""
+    passed = {name: value for name, value in environment.items() if not name.lower().endswith("_proxy")}
+    passed["PATH"] = f"{passed.get('PATH', os.defpath)}:{KIT}/bin"
+    return Toolchains((), {}, passed, shutil.which("bash", path=passed["PATH"]) or "/bin/bash")
 
 
 def _installation(programs: Path, home: Path) -> Iterator[str]:

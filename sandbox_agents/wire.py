@@ -1,12 +1,14 @@
 """What the executor and the sandbox process say to each other: MessagePack, each message behind its length."""
 
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 
 CHUNK_BYTES = 1 << 16
+REFUSAL_HEADER = "headrace-refusal"
+"""In a reply that the proxy gives itself: why."""
 _LENGTH_BYTES = 4
 
 
@@ -20,6 +22,51 @@ class Limits(Message, frozen=True):
     processes: int
     memory_mib: int
     file_mib: int
+
+
+class Guest(Message, frozen=True):
+    """A container or a virtual machine that holds the sandbox."""
+
+    is_machine: bool
+    image: str
+    """Its id, which no later pull changes."""
+    command: tuple[str, ...]
+    """How the command that starts it begins."""
+    variables: dict[str, str]
+    """Of that command."""
+    kit: str
+    inside: tuple[str, ...]
+    """The command of its first process."""
+
+
+class Proxy(Message, frozen=True):
+    """The one way out of a sandbox whose network is limited to listed hosts."""
+
+    PORT: ClassVar[int] = 61080
+    """On the sandbox's loopback. The kernel gives no program a port this high by itself."""
+    SOCKET: ClassVar[str] = "socket"
+    CERTIFICATES: ClassVar[str] = "certificates.pem"
+
+    folder: str
+    adds_credentials: bool = False
+    by_vsock: bool = False
+
+
+class Mount(Message, frozen=True):
+    source: str
+    target: str
+    writable: bool = False
+
+
+class Machine(Message, frozen=True):
+    """What the program that starts a virtual machine is told."""
+
+    image: str
+    command: tuple[str, ...]
+    mounts: list[Mount]
+    memory_mib: int
+    deny_network: bool
+    proxy: Proxy | None
 
 
 class Spec(Message, frozen=True, kw_only=True):
@@ -42,6 +89,11 @@ class Spec(Message, frozen=True, kw_only=True):
     """Folders that stay out of sight even below a readable one."""
     lent: tuple[str, ...] = ()
     """Folders that can be read although they lie in a hidden one."""
+    guest: Guest | None = None
+    proxy: Proxy | None = None
+    variables: dict[str, str] = {}
+    secrets: tuple[str, ...] = ()
+    """Values in `variables` that are masked in whatever comes back."""
 
     @property
     def home(self) -> str:
@@ -128,14 +180,24 @@ class Diff(Message, frozen=True):
     skip_small: bool
 
 
-Action = Command | FileAction | Script | Preview | Mark | Diff
+class Transplant(Message, frozen=True):
+    """Copy each of these folders into the one that it maps to."""
+
+    folders: dict[str, str]
+
+
+class Close(Message, frozen=True):
+    """End all the run's processes. The answer comes when they are gone."""
+
+
+Action = Transplant | Command | FileAction | Script | Preview | Mark | Diff
 
 
 class Request(Message, frozen=True):
     id: int
     run: str
     spec: Spec
-    action: Action
+    action: Action | Close
     timeout_secs: float
 
 
@@ -156,6 +218,12 @@ class Host(Message, frozen=True):
 class Output(Message, frozen=True):
     id: int
     text: str
+
+
+class Busy(Message, frozen=True):
+    """From a guest: whether commands have processes in it."""
+
+    busy: bool
 
 
 class Done(Message, frozen=True):
@@ -200,5 +268,8 @@ class Frames(Generic[T]):
 
 TO_SANDBOX: "msgspec.msgpack.Decoder[Request | Cancel]" = msgspec.msgpack.Decoder(Request | Cancel)
 TO_EXECUTOR: "msgspec.msgpack.Decoder[Host | Output | Ended]" = msgspec.msgpack.Decoder(Host | Output | Ended)
+FROM_GUEST: "msgspec.msgpack.Decoder[Host | Output | Ended | Busy]" = msgspec.msgpack.Decoder(
+    Host | Output | Ended | Busy
+)
 TO_CELL: "msgspec.msgpack.Decoder[Action]" = msgspec.msgpack.Decoder(Action)
 FROM_CELL: "msgspec.msgpack.Decoder[Done | Refused]" = msgspec.msgpack.Decoder(Done | Refused)

@@ -6,6 +6,7 @@ its registers, or that Landlock governs anyway, is handed back to the kernel.
 
 import errno
 import os
+import socket
 from contextlib import suppress
 
 from headrace.sandbox_agents import processes
@@ -21,11 +22,11 @@ _SHM = "/dev/shm/"
 
 
 class Broker:
-    def __init__(self, layout: Layout, listener: int, keeper: int) -> None:
+    def __init__(self, layout: Layout, listener: int, keeper: int, gate: socket.socket | None) -> None:
         self._layout = layout
         self._listener = listener
         self._keeper = keeper
-        self._loopback = Loopback(layout.writable)
+        self._loopback = Loopback(layout.writable, gate)
 
     def fileno(self) -> int:
         return self._listener

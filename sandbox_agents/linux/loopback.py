@@ -12,6 +12,7 @@ from headrace.sandbox_agents import processes
 from headrace.sandbox_agents.linux import kernel
 from headrace.sandbox_agents.linux.question import Question, denied
 from headrace.sandbox_agents.paths import within
+from headrace.sandbox_agents.wire import Proxy
 
 _LOOPBACK: dict[int, str] = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 _HOST_AT: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
@@ -20,7 +21,8 @@ _CONNECT_SECS = 1
 
 
 class Loopback:
-    def __init__(self, writable: list[str]) -> None:
+    def __init__(self, writable: list[str], gate: socket.socket | None) -> None:
+        self._gate = gate
         self._writable = writable
         self._listeners: dict[tuple[str, int], str] = {}
         """For each address, the socket as /proc names it."""
@@ -44,6 +46,8 @@ class Loopback:
             name = _LOOPBACK[theirs.family] if host.is_unspecified else str(host)
             if question.call == "bind":
                 theirs.bind((name, port))
+            elif self._gate and port == Proxy.PORT:
+                _lead_to(self._gate, theirs, name)
             elif self._is_served((name, port)):
                 _connect(theirs, (name, port))
             else:
@@ -76,6 +80,23 @@ class Loopback:
             _connect(theirs, place)
         else:
             raise denied(errno.EACCES)
+
+
+def _lead_to(gate: socket.socket, theirs: socket.socket, host: str) -> None:
+    """The listener lasts for this one connection, so no other program of the host gets to the proxy."""
+    with suppress(OSError):
+        theirs.getpeername()
+        return
+    with socket.create_server((host, 0), family=theirs.family) as listener:
+        listener.settimeout(_CONNECT_SECS)
+        with suppress(BlockingIOError):
+            _connect(theirs, listener.getsockname()[:2])
+        while True:
+            accepted, peer = listener.accept()
+            with accepted:
+                if peer == theirs.getsockname():
+                    socket.send_fds(gate, [b"!"], [accepted.fileno()], socket.MSG_DONTWAIT)
+                    return
 
 
 def _connect(theirs: socket.socket, address: tuple[str, int] | str) -> None:

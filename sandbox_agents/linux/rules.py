@@ -34,7 +34,7 @@ _SOCKET_TYPE = 0xF
 
 
 def for_layout(layout: Layout) -> Iterator[Rule]:
-    yield from _always()
+    yield from always()
     yield from _sockets(layout)
     if layout.brokered:
         yield from _files(layout.landlock_abi)
@@ -49,7 +49,7 @@ def _has(argument: int, bits: int) -> Is:
     return Is(argument, bits, bits)
 
 
-def _always() -> Iterator[Rule]:
+def always() -> Iterator[Rule]:
     yield from _each("add_key keyctl request_key bpf perf_event_open userfaultfd syslog fanotify_init setns", _DENY)
     # A filter cannot see the arguments of these. Programs fall back to the older calls.
     yield from _each("clone3 openat2 io_uring_setup", _MISSING)
