@@ -64,6 +64,8 @@ async def serve(
     pools = {kind: options.pools.of(kind) if kind in ROLES else "all" for kind in (*kinds, *beside)}
     async with AsyncExitStack() as stack:
         deployment = await stack.enter_async_context(open_deployment(connection, options.root, patience_secs=None))
+        for kind, pool in pools.items():  # On another role's key, an actor would take work that it cannot finish.
+            deployment.bus.require(deployment.names.presence(kind, pool))
         driver = Driver(deployment.bus, options.lease_secs)
         announcer = Announcer(deployment, options.name, pools, driver.draining)
         after = await _before(deployment, options.only_run)
