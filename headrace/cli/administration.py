@@ -26,6 +26,9 @@ async def keys(
     bridges: Bridges = None,
     replace: Annotated[list[str] | None, Option(metavar="KEY", help="Make this key anew. May be repeated.")] = None,
     remove: Annotated[list[str] | None, Option(metavar="KEY", help="Drop a pool's or a bridge's key.")] = None,
+    quota_gib: Annotated[
+        int | None, Option(min=0, max=1 << 19, help="How much the streams may store, with all replicas. 0 is no limit.")
+    ] = None,
 ) -> None:
     """Make an NKey for each role, and the server's permissions. Run it again to add or replace keys."""
     from headrace import ids
@@ -33,7 +36,7 @@ async def keys(
 
     add = [f"executor-{pool}" for pool in _pools(pools)] + [f"bridge-{kind}" for kind in _bridges(bridges)]
     root = ids.checked_name("the root subject", target.root)
-    issued = issue(folder.absolute(), root, add, replace or (), remove or ())
+    issued = issue(folder.absolute(), root, add, replace or (), remove or (), quota_gib and quota_gib << 30)
     if target.json:
         output.json(issued)
         return
@@ -41,7 +44,7 @@ async def keys(
     options = [f" --pool {pool}" for pool in issued.pools] + [f" --bridge {kind}" for kind in issued.bridges]
     output.line(f"\n1. Copy {folder}/accounts.conf beside each server's configuration, and have this line there:")
     output.line('   accounts { include "accounts.conf" }')
-    output.line("2. Start the server, or reload it: nats-server --signal reload")
+    output.line("2. Start the server, or reload it twice: nats-server --signal reload")
     output.line(f"3. NATS_NKEY={folder}/admin.nk headrace provision --nats URL{target.flags}{''.join(options)}")
 
 
