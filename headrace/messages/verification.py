@@ -31,8 +31,43 @@ PARTS: tuple[Part, ...] = get_args(Part)
 MAX_PATHS = 100
 """In any one list of evidence."""
 
+_PART_NAMES: dict[Part, str] = {
+    "files": "files",
+    "other_files": "files",
+    "git": "Git's HEAD or index",
+    "roots": "the workspace's place",
+    "command": "the settings",
+    "environment": "the environment",
+    "toolchain": "the toolchain",
+}
+_REASON_TEXTS: dict[Reason, str] = {
+    "passed": "passed on binding {binding}",
+    "exit_status": "ended with exit status {code}",
+    "timed_out": "ran out of time",
+    "changed_since": "ran before a change to {changed}",
+    "changed_during": "ran during a change to {changed}",
+    "repeated_deterministic_failure": "failed twice in the same way, and nothing has changed",
+    "environment_blocked": "could not be checked",
+    "hook_blocked": "was kept from running by a hook",
+    "interrupted": "was interrupted",
+    "policy_disabled": "was not run",
+    "user_skipped": "was not approved",
+    "cancelled": "was not confirmed before the turn was cancelled",
+}
+
 _Line = Annotated[str, Meta(pattern=r"\A(?=\s*\S)[^\x00]*\Z", max_length=4096)]
 _Commands = Annotated[tuple[_Line, ...], Meta(max_length=16)]
+
+
+class Lanes(Data, frozen=True):
+    test: tuple[str, ...] = ()
+    build: tuple[str, ...] = ()
+
+    @property
+    def commands(self) -> dict[str, Lane]:
+        """One that is in both lanes is a test."""
+        lanes: dict[str, Lane] = dict.fromkeys(self.test, "test")
+        return lanes | {command: "build" for command in self.build if command not in lanes}
 
 
 class VerificationPolicy(Data, frozen=True, forbid_unknown_fields=True):
@@ -50,6 +85,10 @@ class VerificationPolicy(Data, frozen=True, forbid_unknown_fields=True):
     """Globs for paths that are no input of any check, such as files that a check generates."""
     timeout_secs: Annotated[float, Meta(gt=0, le=30 * 24 * 3600)] = 600
     """For a check, unless the model names a time."""
+
+    @property
+    def configured(self) -> Lanes:
+        return Lanes(self.test or (), self.build or ())
 
 
 # What a Result carries. Every field is always in the JSON.
@@ -104,6 +143,14 @@ class Check(Struct, frozen=True, kw_only=True):
     detail: str | None = None
     """Why it is blocked."""
 
+    def described(self) -> str:
+        what = ", ".join(self.paths[:5]) + ", ..." * (len(self.paths) > 5)
+        parts = [_PART_NAMES[part] for part in self.changed if not (what and part.endswith("files"))]
+        changed = ", ".join(dict.fromkeys(filter(None, (what, *parts))))
+        why = _REASON_TEXTS[self.reason].format(code=self.exit_code, changed=changed, binding=self.binding_id)
+        name = f"{self.agent}: " if self.agent else ""
+        return f"{name}`{self.command}` {why}" + (f" ({self.detail.rstrip('.')})" if self.detail else "")
+
 
 class Verification(Struct, frozen=True, kw_only=True):
     """Whether the checks passed on the files that a turn delivers."""
@@ -146,17 +193,6 @@ class Execution(Data, frozen=True, kw_only=True):
     """What kept it from running or from being bound."""
 
 
-class Lanes(Data, frozen=True):
-    test: tuple[str, ...] = ()
-    build: tuple[str, ...] = ()
-
-    @property
-    def commands(self) -> dict[str, Lane]:
-        """One that is in both lanes is a test."""
-        lanes: dict[str, Lane] = dict.fromkeys(self.test, "test")
-        return lanes | {command: "build" for command in self.build if command not in lanes}
-
-
 class Opening(Data, frozen=True):
     """The workspace as a turn found it."""
 
@@ -179,13 +215,20 @@ class Checking(Data, frozen=True):
     """The files that the turn's checks have made."""
 
 
+class Bound(Data, frozen=True):
+    """A command as it was last run."""
+
+    command: str
+    spelled: str
+    binding: Binding
+
+
 class Awaited(Data, frozen=True):
     """The arguments of `DELIVER`."""
 
     opening: Opening
     running: tuple[Execution, ...] = ()
-    bound: dict[str, Binding] = {}
-    """For each command as it was last run."""
+    bound: tuple[Bound, ...] = ()
 
 
 class Delivery(Data, frozen=True):

@@ -5,6 +5,7 @@
 - What a check itself makes, such as a report or a first lock file, leaves the other checks as they were.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec import structs
@@ -14,6 +15,7 @@ from headrace.messages.verification import (
     STATUSES,
     Awaited,
     Binding,
+    Bound,
     Check,
     Checking,
     Delivery,
@@ -70,12 +72,12 @@ class Proof:
     demanded: set[str] = field(default_factory=set)
     delivery: Delivery | None = None
     """None again once anything may have changed."""
-    stages: list[tuple[str, bool, Verification]] = field(default_factory=list)
-    """Of a workflow's children: the name, whether it shares the workspace, and its evidence."""
+    stages: list[tuple[bool, Verification]] = field(default_factory=list)
+    """Of a workflow's children: whether each shares the workspace, and its evidence."""
 
     @property
     def lanes(self) -> Lanes:
-        return self.opening.lanes if self.opening else Lanes(self.policy.test or (), self.policy.build or ())
+        return self.opening.lanes if self.opening else self.policy.configured
 
     def checking(self) -> Checking:
         repeated = tuple(each.binding.id for each in self.records if each.binding and each.is_deterministic)
@@ -84,7 +86,7 @@ class Proof:
     def awaited(self) -> Awaited:
         running = tuple(each.last for each in self.records if each.last.end == "running")
         latest = filter(None, map(self.latest, self.lanes.commands))
-        bound = {each.last.spelled: each.binding for each in latest if each.binding}
+        bound = tuple(Bound(each.last.command, each.last.spelled, each.binding) for each in latest if each.binding)
         return Awaited(self.opening or Opening(), running, bound)
 
     def latest(self, command: str) -> Record | None:
@@ -140,29 +142,32 @@ class Proof:
                 check = structs.replace(check, status=status, reason=reason, detail=detail)
         return check
 
+    def add_stage(self, name: str, theirs: Verification | None, *, shares: bool, writes: bool) -> None:
+        """A child of a workflow has ended. One that can write to shared files outdates those before it."""
+        if shares and writes:
+            self.stages = [
+                (shared, _outdated(earlier) if shared and not (theirs and theirs.files == earlier.files) else earlier)
+                for shared, earlier in self.stages
+            ]
+        if theirs and (theirs.files or theirs.status != "skipped"):
+            named = (structs.replace(c, agent=f"{name}/{c.agent}" if c.agent else name) for c in theirs.checks)
+            self.stages.append((shares, structs.replace(theirs, checks=tuple(named))))
+
     def verification(self, *, cancelled: bool = False) -> Verification | None:
         """The tests always count. A build counts if it was run or demanded, or if there are no tests."""
+        if self.stages:
+            return _combined([theirs for _, theirs in self.stages])
         lanes, delivery = self.lanes, self.delivery or Delivery()
-        checks = [] if self.stages else [self.check(command, cancelled=cancelled) for command in lanes.commands]
-        main = self.demanded or lanes.test or lanes.build
-        statuses = [each.status for each in checks if each.command in main or self.latest(each.command)]
-        changed = list(delivery.tests_changed)
-        files, manifest = delivery.files, delivery.manifest
-        for name, shared, theirs in self.stages:
-            outdated = shared and theirs.files != delivery.files
-            checks += [_of_stage(each, name, outdated) for each in theirs.checks]
-            statuses.append("stale" if outdated and theirs.status == "fresh" else theirs.status)
-            changed += theirs.tests_changed
-            if len(self.stages) == 1:
-                files, manifest = theirs.files, theirs.manifest
-        if not statuses:
+        checks = tuple(self.check(command, cancelled=cancelled) for command in lanes.commands)
+        if not checks:
             return None
+        main = self.demanded or lanes.test or lanes.build
         return Verification(
-            status=min(statuses, key=STATUSES.index),
-            checks=tuple(checks),
-            tests_changed=tuple(dict.fromkeys(changed))[:MAX_PATHS],
-            files=files,
-            manifest=manifest,
+            status=_worst(each.status for each in checks if each.command in main or self.latest(each.command)),
+            checks=checks,
+            tests_changed=delivery.tests_changed,
+            files=delivery.files,
+            manifest=delivery.manifest,
         )
 
     def _judged(self, check: Check, record: Record) -> Check:
@@ -205,8 +210,25 @@ class Proof:
         return judge("fresh", "passed") if last.exit_code == 0 else judge("failed", "exit_status")
 
 
-def _of_stage(check: Check, name: str, outdated: bool) -> Check:
-    check = structs.replace(check, agent=f"{name}/{check.agent}" if check.agent else name)
-    if outdated and check.status == "fresh":
-        return structs.replace(check, status="stale", reason="changed_since", changed=("files",))
-    return check
+def _worst(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=STATUSES.index)
+
+
+def _outdated(earlier: Verification) -> Verification:
+    checks = tuple(
+        structs.replace(each, status="stale", reason="changed_since", changed=("files",))
+        if each.status == "fresh"
+        else each
+        for each in earlier.checks
+    )
+    return structs.replace(earlier, checks=checks, status="stale" if earlier.status == "fresh" else earlier.status)
+
+
+def _combined(stages: list[Verification]) -> Verification:
+    """Stages that deliver different files leave no one list of them."""
+    return structs.replace(
+        stages[0] if len({each.files for each in stages}) == 1 else Verification(status="skipped"),
+        status=_worst(each.status for each in stages),
+        checks=tuple(check for each in stages for check in each.checks),
+        tests_changed=tuple(dict.fromkeys(path for each in stages for path in each.tests_changed))[:MAX_PATHS],
+    )

@@ -9,7 +9,7 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
@@ -25,8 +25,10 @@ MAX_DEPTH = 128
 Choose = Callable[[bytes, list[bytes]], Iterable[bytes]]
 """From a folder's path and the names in it to those that the tree is to have."""
 
-_Stamp = tuple[int, int, int, int, int]
-_stamp: Callable[[os.stat_result], _Stamp] = attrgetter("st_mode", "st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
+Stamp = tuple[int, int, int, int, int]
+Stamps = dict[bytes, tuple[list[bytes], list[Stamp | None]]]
+"""For each folder, its names and their stamps."""
+stamp_of: Callable[[os.stat_result], Stamp] = attrgetter("st_mode", "st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL)
 _CHUNK_BYTES = 1 << 18
 
@@ -39,10 +41,10 @@ class TooLargeError(Exception):
 class _Seen:
     """A folder at the last scan. A stamp is None where it cannot be trusted."""
 
-    stamp: _Stamp | None = None
+    stamp: Stamp | None = None
     names: list[bytes] = field(default_factory=list)
     left_out: tuple[bytes, ...] = ()
-    stamps: list[_Stamp | None] = field(default_factory=list)
+    stamps: list[Stamp | None] = field(default_factory=list)
     below: "dict[bytes, tuple[int, _Seen]]" = field(default_factory=dict)
     """Its folders, each with its place in `names`."""
     node: Folder = field(default_factory=lambda: _NOTHING)
@@ -58,6 +60,8 @@ class Tree:
         self.root = root
         self.entries = 0
         """How many the last scan found."""
+        self.stamps: Stamps = {}
+        """Those of the last scan, for `written`."""
         self._choose = choose
         self._top = _Seen()
         self._lock = threading.Lock()
@@ -70,12 +74,12 @@ class Tree:
 
     def scan(self) -> Folder:
         with self._lock, open_folder(self.root) as fd:
-            self.entries, self._began_ns = 0, time.time_ns()
-            node = self._folder(fd, b"", _stamp(os.fstat(fd)), self._top, 0)
+            self.entries, self.stamps, self._began_ns = 0, {}, time.time_ns()
+            node = self._folder(fd, b"", stamp_of(os.fstat(fd)), self._top, 0)
             self._list_all = False
             return node
 
-    def _folder(self, fd: int, path: bytes, stamp: _Stamp, seen: _Seen, depth: int) -> Folder:
+    def _folder(self, fd: int, path: bytes, stamp: Stamp, seen: _Seen, depth: int) -> Folder:
         if depth > MAX_DEPTH:
             raise TooLargeError(f"its folders are nested more than {MAX_DEPTH} deep")
         names, left_out = seen.names, seen.left_out
@@ -95,6 +99,9 @@ class Tree:
         if names != seen.names or stamps != seen.stamps:
             below, changed = self._compare(fd, names, stamps, seen)
             trusted = list(map(self._trusted, stamps))
+        else:
+            stamps = trusted = seen.stamps
+        self.stamps[path] = names, stamps
         for name, (place, inner) in below.items():
             node = self._enter(fd, path, name, stamps[place], inner, depth)
             if node is not old.entries.get(name):
@@ -109,7 +116,7 @@ class Tree:
         return seen.node
 
     def _compare(
-        self, fd: int, names: list[bytes], stamps: list[_Stamp | None], seen: _Seen
+        self, fd: int, names: list[bytes], stamps: list[Stamp | None], seen: _Seen
     ) -> tuple[dict[bytes, tuple[int, _Seen]], dict[bytes, Node | None]]:
         """The folders among these names, and the other entries that may have changed."""
         before = dict(zip(seen.names, seen.stamps, strict=True))
@@ -122,7 +129,7 @@ class Tree:
                 changed[name] = stamp and _leaf(fd, name, stamp)
         return below, changed
 
-    def _enter(self, fd: int, path: bytes, name: bytes, stamp: _Stamp | None, seen: _Seen, depth: int) -> Node | None:
+    def _enter(self, fd: int, path: bytes, name: bytes, stamp: Stamp | None, seen: _Seen, depth: int) -> Node | None:
         assert stamp
         try:
             with open_folder(name, fd) as inner:
@@ -130,22 +137,33 @@ class Tree:
         except OSError as error:
             return _unread(error, stamp)
 
-    def _trusted(self, stamp: _Stamp | None) -> _Stamp | None:
-        """What changed within a tick of the file system's clock could change again and keep its times."""
-        if stamp is None:
-            return None
-        tick_ns = 20 * 10**6 if stamp[1] % 10**9 else 2 * 10**9
-        return stamp if stamp[1] < self._began_ns - tick_ns else None
+    def _trusted(self, stamp: Stamp | None) -> Stamp | None:
+        return stamp if stamp and is_settled(stamp, self._began_ns) else None
 
 
-def _stamps(fd: int, names: list[bytes]) -> list[_Stamp | None]:
+def is_settled(stamp: Stamp, at_ns: int) -> bool:
+    """What changed within a tick of the file system's clock could change again and keep its times."""
+    return stamp[1] < at_ns - (20 * 10**6 if stamp[1] % 10**9 else 2 * 10**9)
+
+
+def written(before: Stamps, after: Stamps) -> Iterator[bytes]:
+    """The files of both scans that were written between them, whatever they hold now."""
+    for path, (names, stamps) in after.items():
+        if (earlier := before.get(path)) and earlier[1] is not stamps:
+            was = dict(zip(*earlier, strict=True))
+            for name, stamp in zip(names, stamps, strict=True):
+                if stamp and not stat.S_ISDIR(stamp[0]) and was.get(name, stamp) != stamp:
+                    yield path + b"/" + name if path else name
+
+
+def _stamps(fd: int, names: list[bytes]) -> list[Stamp | None]:
     try:
-        return list(map(_stamp, map(partial(os.lstat, dir_fd=fd), names)))
+        return list(map(stamp_of, map(partial(os.lstat, dir_fd=fd), names)))
     except FileNotFoundError:
         return [None] if len(names) == 1 else [stamp for name in names for stamp in _stamps(fd, [name])]
 
 
-def _leaf(fd: int, name: bytes, stamp: _Stamp) -> Node | None:
+def _leaf(fd: int, name: bytes, stamp: Stamp) -> Node | None:
     try:
         if stat.S_ISLNK(stamp[0]):
             return Link(os.readlink(name, dir_fd=fd))
@@ -162,7 +180,7 @@ def _leaf(fd: int, name: bytes, stamp: _Stamp) -> Node | None:
         return _unread(error, stamp)
 
 
-def _unread(error: OSError, stamp: _Stamp) -> Unread | None:
+def _unread(error: OSError, stamp: Stamp) -> Unread | None:
     """None for what went away under the scan. Its stamp has changed with that, so the next scan looks again."""
     if error.errno in _REPLACED:
         return None

@@ -1,0 +1,1 @@
+"""The executor's part of verification: finding the checks, recognising them, and binding each to its inputs."""
