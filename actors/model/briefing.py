@@ -7,7 +7,7 @@ from headrace.messages.base import encode
 from headrace.messages.entries import Submitted
 from headrace.messages.fences import tagged as tagged
 from headrace.messages.revision import Revision, Skill
-from headrace.run import mcp
+from headrace.run import evidence, mcp
 from headrace.run.state import Turn
 
 _SKILLS = "These skills hold instructions for particular tasks. When one fits, load it with `load_skill`."
@@ -22,10 +22,11 @@ _WORD_CHAR = r"[^\W\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u
 
 def stable_system(revision: Revision) -> str:
     """The same for every run of the revision."""
+    checks = evidence.briefing(revision.config.verification.configured)
     if not revision.skills:
-        return revision.instructions if revision.instructions.strip() else ""
+        return joined((revision.instructions, checks))
     index = "\n".join(f"- {skill.name}: {' '.join(skill.description.split())}" for skill in revision.skills)
-    return joined((revision.instructions, _SKILLS, index, _SKILL_FILES if revision.skill_files else ""))
+    return joined((revision.instructions, checks, _SKILLS, index, _SKILL_FILES if revision.skill_files else ""))
 
 
 def preface(revision: Revision, turn: Turn, loaded: Iterable[str]) -> str:

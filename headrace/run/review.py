@@ -5,12 +5,11 @@ from typing import Any
 from headrace.messages.autonomy import DIFF, MARK, REVIEWER
 from headrace.messages.fences import tagged
 from headrace.messages.history import Note, ToolResult
-from headrace.messages.revision import Route
 from headrace.run import budgets, people
 from headrace.run.arguments import ValidCall
 from headrace.run.children import run_child
 from headrace.run.state import Baseline, Flow, Run, Turn
-from headrace.run.workers import call_tool
+from headrace.run.workers import ERRAND, call_tool
 
 MAX_FINDINGS = 20
 MAX_FINDING_CHARS = 2000
@@ -21,7 +20,6 @@ _FINDINGS = (
     "whole answer again. There is no second review."
 )
 _NOT_REVIEWED = "The changes of this turn could not be reviewed. {}\nGive your whole answer again, and say so in it."
-_ROUTE = Route("executor", reads_only=True, replay_safe=True)
 
 
 def begin(run: Run, turn: Turn) -> Flow[None]:
@@ -72,11 +70,11 @@ def _review(run: Run, turn: Turn, baseline: Baseline) -> Flow[str | None]:
 
 
 def _agreed(run: Run, turn: Turn, diff: str) -> Flow[bool]:
-    call = ValidCall(run.next_id(), REVIEWER, _ROUTE, {})
+    call = ValidCall(run.next_id(), REVIEWER, ERRAND, {})
     prompt = f"Have this turn's changes reviewed before it ends? ({diff.splitlines()[0]})"
     answer = yield from people.decision(run, turn, people.raise_request(run, turn, call, "approval", prompt))
     return bool(answer and answer.approved)
 
 
 def _order(run: Run, turn: Turn, call_id: str, tool: str, /, **arguments: Any) -> Flow[ToolResult]:
-    return (yield from call_tool(run, turn, ValidCall(call_id, tool, _ROUTE, arguments)))[1]
+    return (yield from call_tool(run, turn, ValidCall(call_id, tool, ERRAND, arguments)))[1]

@@ -7,12 +7,14 @@ from headrace.messages.behaviour import Generation
 from headrace.messages.entries import Suspended
 from headrace.messages.history import Replied, ToolCall, ToolResult
 from headrace.messages.revision import Plan
-from headrace.run import builtins, people
+from headrace.run import builtins, evidence, people
 from headrace.run.arguments import CUT_OFF, ValidCall, check, invalid, not_run
 from headrace.run.calls import together
 from headrace.run.hooks import Watch
 from headrace.run.state import Flow, Pending, Run, Turn
-from headrace.run.workers import MOVED, NOT_RUN, call_back, call_tool, needs_approval
+from headrace.run.workers import MOVED, NOT_RUN, call_back, call_tool, needs_approval, open_proof
+
+UNAPPROVED = "This call needs approval, and was not run."
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +60,15 @@ def run_calls(run: Run, turn: Turn, reply: Replied, generation: Generation) -> F
         else:
             for each in neighbours:
                 results.append((yield from _run(batch, each, 1)))
+    if results and turn.proof and not turn.proof.told:
+        results[-1] = evidence.told(turn, results[-1])
     return results
+
+
+def run_own(run: Run, turn: Turn, call_id: str, made: ToolCall) -> Flow[ToolResult]:
+    """A call that the run logic makes, under the same hooks and approvals as the model's."""
+    batch = _Batch(run, turn, turn.plan, tuple(turn.plan.routes))
+    return (yield from _run(batch, (yield from _prepare(batch, call_id, made, repaired=True)), 1))
 
 
 def _prepare(batch: _Batch, call_id: str, made: ToolCall, *, repaired: bool = False) -> Flow[_Ready | ToolResult]:
@@ -100,9 +110,12 @@ def _run(batch: _Batch, ready: _Ready | ToolResult, ways: int) -> Flow[ToolResul
     if turn.ending or turn.plan is not batch.plan:
         return not_run(NOT_RUN if turn.ending else MOVED)
     if ready.gate and not (answer and answer.approved):
-        return not_run(f"This call needs approval, and was not run. {people.refused(answer)}")
+        return not_run(f"{UNAPPROVED} {people.refused(answer)}")
 
     if call.route.role in ("builtin", "agent"):
+        if call.route.shares_workspace:
+            yield from open_proof(run, turn)
+            evidence.act(turn, call)
         result = yield from builtins.carry_out(run, turn, call, ways)
     else:
         outcome, result = yield from call_tool(run, turn, call, batch.active)

@@ -5,7 +5,7 @@ from msgspec import structs
 from headrace.messages.behaviour import Generation
 from headrace.messages.entries import Callback, Decided
 from headrace.messages.history import Note, Step
-from headrace.run import budgets, hooks, mcp, model, review, stopping, workflows
+from headrace.run import budgets, evidence, files, forks, hooks, mcp, model, review, stopping, verification, workflows
 from headrace.run.state import Ending, Flow, Run, Turn
 from headrace.run.tools import run_calls
 from headrace.run.workers import call_back
@@ -23,11 +23,17 @@ def play(run: Run, turn: Turn) -> Flow[Ending]:
     match task.command:
         case "clear":
             return Ending("completed", "cleared")
+        case "fork":
+            assert task.origin
+            return forks.begin(run, task.origin)
         case "compact":
             if ending := budgets.exhausted(run, turn, steps=False):
                 return ending
             shrunk = yield from model.compact(run, turn, 1)
             return turn.ending or Ending("completed", "compacted" if shrunk else "not_compacted")
+        case "test" | "build" | "verify":
+            evidence.begin(run, turn)
+            return (yield from verification.conclude(run, turn, (yield from verification.command(run, turn))))
         case "retry":
             if not turn.is_message:
                 return Ending("failed", "nothing_to_retry", "The run's last turn did not fail, and was not cancelled.")
@@ -40,6 +46,7 @@ def play(run: Run, turn: Turn) -> Flow[Ending]:
     yield from call_back(run, turn, "setup")
     if behaviour.hooks:
         yield from hooks.start(run, turn)
+    evidence.begin(run, turn)
     if behaviour.pipeline or behaviour.parallel or behaviour.route:
         outcome = yield from workflows.play(run, turn, task.text)
     else:
@@ -48,7 +55,7 @@ def play(run: Run, turn: Turn) -> Flow[Ending]:
         outcome = yield from _loop(run, turn)
     if turn.behaviour.hooks:
         yield from hooks.end(run, turn, outcome)
-    return outcome
+    return (yield from verification.conclude(run, turn, outcome))
 
 
 def _note(run: Run, turn: Turn, source: Callback) -> Flow[None]:
@@ -67,6 +74,7 @@ def _loop(run: Run, turn: Turn) -> Flow[Ending]:
         yield from mcp.refresh(run, turn)
         if ending := budgets.exhausted(run, turn):
             return ending
+        files.tell_model(run)
         run.history += turn.steering
         turn.joined += turn.steering
         turn.steering = []
@@ -83,6 +91,7 @@ def _loop(run: Run, turn: Turn) -> Flow[Ending]:
             (yield from run_calls(run, turn, reply, turn.generation.overridden(changes))) if reply.tool_calls else []
         )
         run.history.append(step := Step(int(reply.call), reply, tuple(results)))
+        run.last_step = step.number, run.history, len(run.history)
         yield from call_back(run, turn, "on_step_end")
         if turn.ending:
             break
@@ -100,7 +109,9 @@ def _loop(run: Run, turn: Turn) -> Flow[Ending]:
             error = f"The model made no valid tool call in {invalid_steps} steps. Last: {results[-1].text}"
             return Ending("failed", "invalid_tool_calls", error)
         if ending := (yield from (stopping.after_calls if results else stopping.after_answer)(run, turn, step)):
-            if ending.state == "completed" and (yield from review.sends_back(run, turn)):
+            if ending.state == "completed" and (
+                (yield from review.sends_back(run, turn)) or (yield from verification.sends_back(run, turn))
+            ):
                 continue
             return turn.ending or ending
     assert turn.ending

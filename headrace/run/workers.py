@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Literal
 
 from headrace import subjects
+from headrace.messages.autonomy import ERRANDS
 from headrace.messages.base import encode
 from headrace.messages.behaviour import Rule
 from headrace.messages.entries import (
@@ -26,7 +27,9 @@ from headrace.messages.entries import (
 from headrace.messages.fences import tagged
 from headrace.messages.history import Status, ToolCall, ToolResult
 from headrace.messages.mcp import undotted
-from headrace.run import autonomy, mcp
+from headrace.messages.revision import Route
+from headrace.messages.verification import OPEN, Opening
+from headrace.run import autonomy, evidence, mcp
 from headrace.run.arguments import ValidCall, not_run
 from headrace.run.calls import perform
 from headrace.run.files import workspace_now
@@ -44,6 +47,7 @@ MOVED = "This call was not run: the agent was upgraded before it started. Make i
 
 CODE_TOOL = "run_python"
 MAX_NESTED_CALLS = 1000
+ERRAND = Route("executor", reads_only=True, replay_safe=True)
 
 WorkerRole = Literal["executor", "host"]
 
@@ -55,6 +59,8 @@ def call_tool(
     route = call.route
     role: WorkerRole = "executor" if route.role == "executor" else "host"
     remote = mcp.target(turn, call.tool)
+    if role == "executor" and call.tool not in ERRANDS and not (remote and call.route.reads_only):
+        yield from open_proof(run, turn)
 
     def order(lane: int, after: int) -> CallTool:
         workspace = workspace_now(run, turn) if role == "executor" else None
@@ -67,9 +73,11 @@ def call_tool(
             arguments=call.arguments,
             workspace=workspace,
             mcp=remote,
+            checking=evidence.checking(turn, call),
         )
 
-    outcome, started = yield from _serving(run, turn, role, call.id, order, active, from_code)
+    outcome, started = yield from _serving(run, turn, role, call.id, order, active)
+    evidence.note(turn, call, outcome, started)
     match outcome:
         case Returned():
             failed = outcome.is_error and outcome.exit_code is None
@@ -84,6 +92,22 @@ def call_tool(
             return outcome, not_run(NOT_RUN if turn.ending else MOVED)
         case _:
             return outcome, ToolResult(UNKNOWN, "failed")
+
+
+def open_proof(run: Run, turn: Turn) -> Flow[None]:
+    """Fix the turn's lanes and mark its files, once, before any of its calls can change them."""
+    proof = turn.proof
+    if proof is None or proof.opening:
+        return
+    if proof.is_opening:
+        while not (proof.opening or turn.ending):
+            yield
+        return
+    proof.is_opening, proof.opening = True, evidence.evident_opening(run, turn, proof)
+    if proof.opening is None:
+        _, result = yield from call_tool(run, turn, ValidCall(run.next_id(), OPEN, ERRAND, {}))
+        if not turn.ending:
+            proof.opening = evidence.answer_in(result, Opening) or Opening(proof.lanes, error=result.text)
 
 
 def call_back(
@@ -151,10 +175,9 @@ def _serving(
     call_id: str,
     order: Callable[[int, int], CallOrder],
     active: tuple[str, ...],
-    from_code: bool = False,
 ) -> Flow[tuple[Outcome, bool]]:
     """`perform`, and meanwhile the calls that the worker asks for, one at a time."""
-    target = executor_target(run, turn, from_code=from_code) if role == "executor" else str(turn.plan.code)
+    target = (yield from executor_target(run, turn)) if role == "executor" else str(turn.plan.code)
     main: Flow[tuple[Outcome, bool]] | None = perform(run, turn, role, target, order)
     nested: Flow[None] | None = None
     served = 0

@@ -81,6 +81,9 @@ def _stage(run: Run, turn: Turn, name: str, text: str, ways: int, given: dict[st
     result = yield from run_child(
         run, turn, watch.call.id, name, watch.call.arguments.get("task", ""), ways=ways, **given
     )
+    if result and turn.proof:
+        route = turn.plan.routes.get(name, Route("agent"))
+        turn.proof.add_stage(name, result.verification, shares=route.shares_workspace, writes=not route.reads_only)
     if result and turn.behaviour.hooks:  # No model reads their notes.
         done = result.state == "completed"
         yield from watch.after(ToolResult(as_text(result)) if done else ToolResult(result.error or "", "failed"))

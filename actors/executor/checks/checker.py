@@ -200,7 +200,7 @@ class Checker:
 def _swapped(opening: Opening, capture: Capture) -> Iterable[str]:
     """With no manifest the workspace was empty, and so any program in it is new."""
     inside = f"{capture.spec.workspace}/"
-    for name, program in capture.toolchain.programs.items():
+    for program in capture.toolchain.programs.values():
         path = program.path.removeprefix(inside).removeprefix("./")
         if program.digest not in opening.guarded.values() if opening.manifest else not path.startswith("/"):
             yield path
