@@ -3,6 +3,7 @@
 import tarfile
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -27,6 +28,9 @@ from headrace.run.arguments import invalid_arguments
 from headrace.run.workers import CODE_TOOL
 from headrace.sandbox_agents import wire
 from headrace.snapshots.reading import Shelf
+
+if TYPE_CHECKING:
+    from headrace.actors.executor.checks.checker import Checker
 
 _REPLAYS = 3
 _ARGUMENTS = builtin.SANDBOX_TOOLS | {CODE_TOOL: RunPython}
@@ -58,6 +62,12 @@ class Tools:
         self._space = subjects.bucket_space("executor", site.options.pools.executor)
         self._copies = Copies(folders, Shelf(site.deployment.blobs, self._space))
         self._skills = SkillFiles(folders, site.deployment.blobs, self._space)
+        self._checker: Checker | None = None
+
+    async def aclose(self) -> None:
+        if self._checker:
+            await self._checker.aclose()
+        await self.servers.aclose()
 
     async def perform(self, job: Job) -> Outcome:
         order = job.order
@@ -105,22 +115,37 @@ class Tools:
 
         if order.mcp:
             return await self.servers.perform(job.run, order, spec)
-        if arguments is None:
+        if order.checking:
+            from headrace.actors.executor.checks.checker import Checker, Place
+
+            self._checker = self._checker or Checker(self._site.deployment.blobs, self._space)
+            place = Place(job.run, spec, perform, partial(perform, shown=False))
+            answer, check = await self._checker.perform(order, arguments, place, policy)
+        elif arguments is None:
             return await errands.perform(order, spec, self._home, perform)
-        timeout_secs = min(getattr(arguments, "timeout_secs", None) or policy.timeout_secs, policy.max_timeout_secs)
-        work = arguments if isinstance(arguments, RunPython) else _action(order.tool, arguments, spec)
-        match await perform(work, timeout_secs):
+        else:
+            timeout_secs = min(getattr(arguments, "timeout_secs", None) or policy.timeout_secs, policy.max_timeout_secs)
+            work = arguments if isinstance(arguments, RunPython) else _action(order.tool, arguments, spec)
+            answer, check = await perform(work, timeout_secs), None
+        match answer:
             case wire.Done(text, is_error, exit_code):
-                return Returned(order.call, text, is_error, exit_code, self._home)
+                return Returned(order.call, text, is_error, exit_code, self._home, check=check)
             case wire.Refused(cause):
                 return Failed(order.call, "sandbox_failed", cause)
             case None:
                 return Unknown(order.call)
 
     async def _in_sandbox(
-        self, job: Job, spec: wire.Spec, work: wire.Action | wire.Close | RunPython, timeout_secs: float
+        self,
+        job: Job,
+        spec: wire.Spec,
+        work: wire.Action | wire.Close | RunPython,
+        timeout_secs: float,
+        *,
+        shown: bool = True,
     ) -> wire.Done | wire.Refused | None:
-        perform = partial(self._link.perform, job.run, spec, timeout_secs=timeout_secs, show=job.live.write)
+        show = job.live.write if shown else lambda _: None
+        perform = partial(self._link.perform, job.run, spec, timeout_secs=timeout_secs, show=show)
         for _ in range(_REPLAYS if job.order.replay_safe else 1):
             try:
                 if isinstance(work, RunPython):
