@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from secrets import token_hex
 
 import msgspec
+from msgspec.structs import replace
 from nats.aio.msg import Msg
 
 from headrace.errors import UsageError
@@ -27,6 +28,8 @@ class Announcer:
         self.asked_to_drain = asyncio.Event()
         self.details: dict[str, Callable[[Presence], Presence]] = {}
         """For a kind that has more to say of itself."""
+        self.troubles: Mapping[str, str] = {}
+        """By kind, for those that say nothing else."""
         self._deployment = deployment
         self._pools = pools
         self._draining = draining
@@ -35,7 +38,7 @@ class Announcer:
     def describe(self, kind: str) -> Presence:
         state: ActorState = "draining" if self._draining.is_set() else "up"
         plain = Presence(self.id, self.name, kind, self._pools[kind], state, os.getpid(), self._since)
-        return self.details[kind](plain) if kind in self.details else plain
+        return self.details[kind](plain) if kind in self.details else replace(plain, trouble=self.troubles.get(kind))
 
     async def announce(self, presence: Presence) -> None:
         await self._deployment.bus.send(self._deployment.names.presence(presence.kind, presence.pool), encode(presence))

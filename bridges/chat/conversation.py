@@ -16,7 +16,7 @@ from headrace.bridges.chat.records import Asked, Binding, asked_key, thread_key
 from headrace.bridges.chat.scene import Scene, matches
 from headrace.client.runs import RunView
 from headrace.client.tasks import MAX_FILE_BYTES, MAX_FILES_BYTES, TaskFields, Ticket, new_task, publish
-from headrace.errors import UsageError
+from headrace.errors import DamagedError, UsageError
 from headrace.messages.base import FORMAT
 from headrace.messages.posts import MAX_POST_CHARS
 from headrace.messages.wire import MAX_FILES, Command, File, TaskOptions
@@ -106,7 +106,7 @@ class Conversation:
 
     async def _begin_anew(self, run: RunView | None, text: str) -> None:
         """The old run is not retired, since another channel may share it."""
-        if self._binding.address != self._new_address():
+        if not (run and self._binding.address == self._new_address()):  # Else this event has been here before.
             if run and self._binding.address:
                 await self._client.cancel(run.run_id)
             await self._bind(Binding(FORMAT, address=self._new_address()))
@@ -200,12 +200,14 @@ class Conversation:
         return files
 
     async def _run(self) -> RunView | None:
-        """The thread's run. One that was retired makes room for a new conversation."""
-        run = await self._client.show(self._binding.run) if self._binding.run else None
-        if run and run.state == "retired":
-            self._binding = Binding(FORMAT, address=self._binding.address or self._new_address())
+        """The thread's run. One that was retired, removed or damaged makes room for a new conversation."""
+        if not self._binding.run:
             return None
-        return run
+        with suppress(UsageError, DamagedError):
+            if (run := await self._client.show(self._binding.run)).state != "retired":
+                return run
+        self._binding = Binding(FORMAT, address=self._new_address())
+        return None
 
     async def _bind(self, binding: Binding) -> None:
         self._binding = binding

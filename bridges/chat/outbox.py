@@ -52,7 +52,7 @@ class Outbox:
                 await self._post(stored, cursor, place, parts, stored.subject, item.run_id)
             case Reply(result=result):
                 if result.blob:
-                    whole = await self._scene.client.deployment.blobs.get(subjects.BODIES, result.blob)
+                    whole = await self._scene.client.deployment.blobs.get(subjects.OUTPUTS, result.blob)
                     result = msgspec.json.decode(whole, type=Result)
                 compose = self._requests if result.state == "waiting" else self._ending
                 parts = await compose(stored, cursor, place, result)
@@ -110,6 +110,7 @@ class Outbox:
             text, file = part.text, None
             if part.path and run_id:
                 text, file = await attachment(self._scene.client, run_id, part.path, self._platform.max_file_bytes)
+                text = text and wording.text_parts(self._platform, text)[0].text
             key = ids.key(f"{stored.subject} {number}")[:24]
             message = Outgoing(place, key, number, stored.at, cursor.in_doubt, text, part.buttons, file)
             thread = await self._platform.send(message)

@@ -12,6 +12,7 @@ from headrace.client import Client
 from headrace.messages.base import FORMAT, Data, decode_stored, encode
 from headrace.messages.posts import Destination, Post
 from headrace.messages.wire import Result
+from headrace.store import streams
 
 T = TypeVar("T", bound=Data)
 
@@ -62,8 +63,7 @@ class Records:
 
     async def open(self) -> None:
         if await self._bus.stream_info(self.stream) is None:
-            config = {"name": self.stream, "subjects": [self.subject(">")], "storage": "file"}
-            await self._bus.create_stream(config | {"max_msgs_per_subject": 1})
+            await self._bus.create_stream(streams.bridge(self._names, self.bridge))
 
     def subject(self, key: str) -> str:
         return self._names.bridge(self.bridge, key)

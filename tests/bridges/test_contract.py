@@ -173,6 +173,16 @@ def test_commands_act_on_the_threads_run(world, chat):
         assert expected in wait_for(lambda number=number: world.texts(thread)[number:])[0]
 
 
+def test_a_thread_whose_run_was_retired_begins_anew(world, chat):
+    thread = chat.say(chat.channel(), "echo short-lived")
+    world.reply(thread)
+    world.client.retire(world.run_of("echo short-lived"))
+    chat.say(thread, "count")
+    world.reply(thread, "Messages: 1.")
+    chat.say(thread, "count")
+    world.reply(thread, "Messages: 2.")
+
+
 def test_model_text_pings_nobody_and_keeps_its_characters(world, chat):
     plain = "a_b, 1 < 2, an unclosed * and https://a.example/x_y_z with https://b.example/_q_"
     thread = chat.say(chat.channel(), f"echo {plain} {chat.pings}")
@@ -268,6 +278,16 @@ def test_an_attached_file_reaches_the_model_and_one_too_large_is_named(world, ch
     world.reply(thread, "Echo: with files")
     assert "20 MiB" in world.reply(thread, "huge.bin").text
     assert any("the-notes-inside" in str(request.body) for request in world.model.requests)
+
+
+def test_the_agent_attaches_files_of_its_workspace_and_no_others(world, chat):
+    needs(chat.sends_files)
+    thread = chat.say(chat.channel(), "write report.csv ../../helper/headrace.toml")
+    world.reply(thread, "headrace.toml cannot be attached")
+    answer, attached, _ = chat.posted(thread)
+    assert answer.text.endswith("See this. See this.")
+    assert attached.file == ("report.csv", b"a,b\n")
+    assert "(attach:PATH)" in str(world.model.requests[-1].body)
 
 
 def test_killed_just_after_it_acknowledged_it_still_answers_and_knows_the_event_again(world, chat):

@@ -1,4 +1,7 @@
-"""A deployment for the tests of one bridge: a server, the actors, and the bridge as a process of its own."""
+"""A deployment for the tests of one bridge: a server, the actors, and the bridge as a process of its own.
+
+The bridge has only the rights of its role's key.
+"""
 
 import asyncio
 import json
@@ -6,12 +9,14 @@ import os
 import re
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from headrace.client import BlockingClient
 from headrace.messages.entries import Submitted
 from headrace.testing import ScriptedModel, call
 from tests.support.hosting import TOOLS
-from tests.support.processes import Cli, NatsServer
+from tests.support.keys import KeyedServer
+from tests.support.processes import Cli
 from tests.support.waiting import bodies, wait_for
 
 CODE = [f"value_{n} = a_b * {n}  # 1 < 2 && 😀" for n in range(900)]
@@ -80,7 +85,7 @@ class World:
         said = [found for text in request.texts("user") if (found := _ORDER.search(text))]
         verb, rest = said[-1].groups()
         if request.messages[-1]["role"] == "tool":
-            link = f" See [the report](attach:{rest.split()[0]})." if verb == "write" else ""
+            link = "".join(f" See [this](attach:{path})." for path in rest.split()) if verb == "write" else ""
             return f"Tool said: {request.texts('tool')[-1]}{link}"
         while verb == "hold" and rest not in self.released:
             self.held.add(rest)
@@ -109,18 +114,20 @@ def start_world(double, folder: Path, settings=""):
         for path, content in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(content)
-        world.server = NatsServer(folder).start()
-        stack.callback(world.server.kill)
+        world.server = server = stack.enter_context(KeyedServer(folder, f"bridge-{double.name}"))
+        server.provision(bridges=[double.name])
         world.model = stack.enter_context(ScriptedModel(world._script))
         world.cli = cli = Cli(folder)
         stack.callback(cli.stop)
         cli.env = {name: "" for name in os.environ if _FOREIGN.match(name)} | dict(world.model.env) | double.env
-        cli.env |= {"HEADRACE_HOME": str(folder / "home"), "NATS_URL": world.server.url, "HEADRACE_LOG": "debug"}
+        cli.env |= {"HEADRACE_HOME": str(folder / "home"), "HEADRACE_LOG": "debug"} | server.env("up")
         model = ("--model", "openai/scripted")
         actors = cli.spawn("up", "--agent", world.agent, "--without", double.name, *model)
         cli("publish", "--agent", folder / "other", *model)
-        world.client = stack.enter_context(BlockingClient.connect(world.server.url))
+        with patch.dict(os.environ, server.env("operator")):
+            world.client = stack.enter_context(BlockingClient.connect())
         cli.ready(actors)
         world.client.run("echo from before the bridge", 60, agent="helper", reply_to=f"{double.name}:{world.early}")
+        cli.env |= server.env(f"bridge-{double.name}")
         world.start_bridge()
         yield world
