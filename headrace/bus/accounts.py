@@ -12,7 +12,7 @@ _HEADER = "# Written by `headrace keys`. It holds no secret. Use it so: accounts
 _PULL_RESPONSE = {"response_type": "stream", "response_threshold": "30s"}
 
 
-def accounts(public_keys: Mapping[str, str], scope: Scope) -> str:
+def accounts(public_keys: Mapping[str, str], scope: Scope, quota_bytes: int = 0) -> str:
     """One account has the streams. A key that is kept apart reaches them through what its own account imports."""
     home = scope.names.root.upper()
     users, others = [], {}
@@ -36,7 +36,8 @@ def accounts(public_keys: Mapping[str, str], scope: Scope) -> str:
         {kind: subject, "accounts": importers, **(_PULL_RESPONSE if ".MSG.NEXT." in subject else {})}
         for (kind, subject), importers in exports.items()
     ]
-    every = {home: {"jetstream": "enabled", "users": users, "exports": exported}, **others}
+    jetstream = {"max_file": quota_bytes} if quota_bytes else "enabled"
+    every = {home: {"jetstream": jetstream, "users": users, "exports": exported}, **others}
     return _HEADER + "".join(f'"{name}": {json.dumps(each, indent=1)}\n' for name, each in every.items())
 
 

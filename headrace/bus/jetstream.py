@@ -304,8 +304,8 @@ class Bus:
     async def _learn_grants(self) -> Grants | None:
         asking = asyncio.ensure_future(self._exchange(USER_INFO, b"", None))
         try:
-            await asyncio.sleep(0)
-            await self.connection.flush()  # A refusal comes before the answer to this.
+            for _ in range(2):  # A refusal comes before the answer to a ping, but the first overtakes the request.
+                await self.connection.flush()
             if self._was_refused(f"{self._inbox}.*"):
                 raise ForbiddenError(
                     "The NATS server lets this key get replies only under its own inbox prefix. Connect with "

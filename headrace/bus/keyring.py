@@ -23,6 +23,7 @@ class _Ring(msgspec.Struct):
 
     root: str
     keys: dict[str, str]
+    quota_bytes: int = 0
 
 
 class Issued(msgspec.Struct, frozen=True):
@@ -35,10 +36,16 @@ class Issued(msgspec.Struct, frozen=True):
 
 
 def issue(
-    folder: Path, root: str, add: Collection[str] = (), replace: Collection[str] = (), remove: Collection[str] = ()
+    folder: Path,
+    root: str,
+    add: Collection[str] = (),
+    replace: Collection[str] = (),
+    remove: Collection[str] = (),
+    quota_bytes: int | None = None,
 ) -> Issued:
     """Make the keys that are missing, and write the server's file anew. Every other key stays as it is."""
-    known = _read(folder, root)
+    before = _read(folder, root)
+    known, quota_bytes = before.keys, before.quota_bytes if quota_bytes is None else quota_bytes
     standard = [*(role for role in ROLES if role not in _NAMED), f"executor-{DEFAULT_POOL}"]
     wanted = {*standard, *known, *add}
     for key in (*replace, *remove):
@@ -61,17 +68,19 @@ def issue(
         (folder / f"{key}.nk").unlink(missing_ok=True)
 
     pools, bridges = ([key.partition("-")[2] for key in keys if key.startswith(f"{role}-")] for role in _NAMED)
-    _write(folder / _LIST, msgspec.json.format(msgspec.json.encode(_Ring(root, keys)).decode()) + "\n", 0o644)
-    _write(folder / SERVER_FILE, accounts(keys, Scope(Subjects(root), pools, bridges)), 0o644)
+    _write(
+        folder / _LIST, msgspec.json.format(msgspec.json.encode(_Ring(root, keys, quota_bytes)).decode()) + "\n", 0o644
+    )
+    _write(folder / SERVER_FILE, accounts(keys, Scope(Subjects(root), pools, bridges), quota_bytes), 0o644)
     return Issued(keys, new, pools, bridges, str(folder / SERVER_FILE))
 
 
-def _read(folder: Path, root: str) -> dict[str, str]:
+def _read(folder: Path, root: str) -> _Ring:
     file = folder / _LIST
     if not file.exists():
         if (folder / SERVER_FILE).exists():
             raise SetupError(f"{file} is missing, so keys in use would be dropped. Restore it, or use a new folder.")
-        return {}
+        return _Ring(root, {})
     try:
         ring = msgspec.json.decode(file.read_text("utf-8-sig"), type=_Ring)
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -80,7 +89,7 @@ def _read(folder: Path, root: str) -> dict[str, str]:
         raise UsageError(f"The keys in {folder} are for --root {ring.root}. Give that, or use another folder.")
     if unknown := [key for key in ring.keys if key.partition("-")[0] not in ROLES]:
         raise SetupError(f"{file} has the key `{unknown[0]}`, whose role this release lacks. Upgrade Headrace.")
-    return ring.keys
+    return ring
 
 
 def _public_half(file: Path) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from secrets import token_hex
 
 import msgspec
@@ -76,7 +76,8 @@ async def scan(bus: Bus, stream: str, subject: str, after: int, *, follow: bool)
                     await bus.send(f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}", msgspec.json.encode(pull), inbox)
                     asked = _BATCH
                 try:
-                    async with asyncio.timeout(_SILENCE_SECS):
+                    # A timer is not cheap, and most messages of a batch are here already.
+                    async with asyncio.timeout(_SILENCE_SECS) if arrivals.empty() else nullcontext():
                         message = await arrivals.get()
                 except TimeoutError:
                     break

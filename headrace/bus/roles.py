@@ -100,8 +100,14 @@ def advice(root: str, key: str, subject: str) -> str:
         )
     scope = Scope(Subjects(root), [], [])
     held = role_of(key).can if key.partition("-")[0] in ROLES else ()
-    if Can.EXECUTE in held and ".MSG.NEXT." in subject and ".executor~" in subject:
-        return f"The key `{key}` serves one pool. Give --pool {key.partition('-')[2]}, or use the other pool's key."
+    if subject.startswith(f"{root}.presence."):
+        kind, pool = subject.split(".")[2:]
+        if kind == "executor" and key.startswith("executor-"):
+            return f"The key `{key}` serves one pool. Give --pool {key.partition('-')[2]}, or use executor-{pool}.nk."
+        needed = f"executor-{pool}" if kind == "executor" else kind if kind in ROLES else f"bridge-{kind}"
+        return f"The key `{key}` may not act as `{kind}`. Set NATS_NKEY to the file {needed}.nk."
+    if subject.startswith(_DIRECT):  # What a key falls back on that may not read the stream.
+        subject = "$JS.API.STREAM.MSG.GET." + subject.removeprefix(_DIRECT).partition(".")[0]
     for can in _LIKELIEST_FIRST:
         if can not in held and matcher(_subjects(can, scope, "*", apart=False).publish).fullmatch(subject):
             others = [name for name, role in ROLES.items() if can in role.can]
@@ -112,6 +118,7 @@ def advice(root: str, key: str, subject: str) -> str:
     )
 
 
+_DIRECT = "$JS.API.DIRECT.GET."
 _LIKELIEST_FIRST = [
     *(Can.SUBMIT, Can.ANSWER, Can.STEER, Can.READ_RUNS, Can.PUBLISH, Can.QUERY, Can.DRAIN),
     *(Can.CALL_MODELS, Can.HOST, Can.EXECUTE_ANY, Can.SUPERVISE),

@@ -82,7 +82,9 @@ async def _look_up(bus: Bus, names: Subjects) -> Subjects:
     try:
         layout = await Index(bus, names, Blobs(bus, names)).layout()
     except UnavailableError:
-        raise UnavailableError(f"The deployment's index does not answer. If it is new: {fix}") from None
+        raise UnavailableError(
+            f"The deployment's index does not answer. {fix} If this key is new, reload the server once more."
+        ) from None
     if layout is None or (role == "executor" and pool not in layout.pools):
         raise SetupError(f"{f'The pool {pool}' if layout else 'The deployment'} is not provisioned. {fix}")
     return Subjects(names.root, layout.shards)

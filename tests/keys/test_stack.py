@@ -45,7 +45,7 @@ def test_a_stack_works_with_each_process_on_its_own_key_and_stores_no_secret(cli
     model.script = [
         call("bash", command="cat seed.txt; env; head -c 600000 /dev/urandom > noise"),
         call("write_file", path="large.txt", content=LARGE),
-        call("run_code", code="print(bash(command='wc -c < large.txt'))"),
+        call("run_python", code="print(tools.bash(command='wc -c < large.txt'))"),
         call("remember", text="Likes tea."),
         call("note", path=str(notes)),
         LARGE,
@@ -81,7 +81,7 @@ def test_a_stack_works_with_each_process_on_its_own_key_and_stores_no_secret(cli
         wait_for(lambda: asyncio.run(result()).state != "waiting")
         assert asyncio.run(result()).response == LARGE
         assert lines(notes) == ["x"]
-        told = [message["content"] for message in model.requests[-1]["messages"]]
+        told = [message["content"] for message in model.requests[-1].messages]
         assert "attached attached" in json.dumps(told[1]) and "long long" in json.dumps(told[1])
         assert any(str(text).startswith("seeded") for text in told)
         assert any(str(len(LARGE)) in str(text)[:100] for text in told[6:])
@@ -134,7 +134,7 @@ def test_keys_that_are_kept_apart_work_on_a_cluster(model, tmp_path):
         first.provision(replicas=3)
         assert asyncio.run(work()).response == LARGE
         assert {stream["config"]["num_replicas"] for stream in cluster.nodes[0].streams().values()} == {3}
-    assert str(len(LARGE)) in model.requests[-1]["messages"][-1]["content"]
+    assert str(len(LARGE)) in model.requests[-1].messages[-1]["content"]
 
 
 @pytest.mark.asyncio
