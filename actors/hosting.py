@@ -1,7 +1,7 @@
 """Hosting actors in a process, with no flags and no signal handlers."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib import import_module
 
@@ -26,6 +26,11 @@ class Actors:
         self.deployment = site.deployment
         self._driver = site.driver
         self._asked_to_drain = site.announcer.asked_to_drain
+        self._announcer = site.announcer
+
+    def announce_troubles(self, troubles: Mapping[str, str]) -> None:
+        """Answer each roll call with what this mapping then has for the kinds beside the actors."""
+        self._announcer.troubles = troubles
 
     async def watch(self) -> None:
         """Return when `headrace actors drain` asks for it, or raise when the actors can no longer take work."""

@@ -128,6 +128,7 @@ async def _host(
             bridges.serve(client, outer, config, http=http, agent=name, data=target.data_folder) as host,
             serve(client.connection, options, [kind for kind in kinds if kind not in outer], beside=outer) as actors,
         ):
+            actors.announce_troubles(host.troubles)
             signals = Signals(patient=True)
             _announce(target, server, kinds, agent, host.url)
             await signals.race(actors, None, drain_secs)
