@@ -52,16 +52,14 @@ class RecordsFile:
         """Only the first operation of a series may `start` a process, since a new one may have a new file."""
         async with self._starting:
             if start and not self.pid:
-                await self.kill()
                 self._process = _Process(await self._spawn(), self._lost)
         if self._process is None:
             raise self._lost("")
         return await self._process.perform(operation)
 
     async def kill(self) -> None:
-        if process := self._process:
-            self._process = None
-            await process.kill()
+        if self._process:
+            await self._process.kill()
 
     async def rest(self) -> None:
         """Give DuckDB's memory back."""
@@ -123,7 +121,7 @@ class _Process:
             del self._waiting[request.id]
         if not answered.done():
             raise self._explain(self._reading.result())
-        response = answered.result()
+        response: wire.Response = answered.result()
         if response.refusal:
             raise response.refusal.exception()
         return response.answer

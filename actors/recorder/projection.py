@@ -30,6 +30,7 @@ class Projection:
         """Rows that will not change, for the caller to take."""
         self._created_at = self._updated_at = Moment(0)
         self._first: Submitted | Rejected | None = None
+        self._title: str | None = None
         self._destination: Destination | None = None
         self._usage = Usage()
         self._steps = self._tool_calls = 0
@@ -104,6 +105,7 @@ class Projection:
 
     def _open_turn(self, task: Submitted | Rejected, at: Moment) -> None:
         self._first = self._first or task
+        self._title = self._title or cuts.title(_text(task)) or None
         row = self._turns[task.task_id] = TurnRow(
             run_id=self.run.id,
             task_id=task.task_id,
@@ -152,7 +154,7 @@ class Projection:
             run_id=run.id,
             state=self._state,
             reason=result.reason if result else None,
-            title=cuts.title(_text(first)) if first else None,
+            title=self._title,
             created_at=self._created_at,
             updated_at=self._updated_at,
             working_secs=round(run.spent.secs, 3),
@@ -171,6 +173,8 @@ class Projection:
         if isinstance(first, Submitted):
             row.agent, row.address, row.principal = first.plan.agent, first.address, first.principal
             row.parent_run_id = first.parent.run if first.parent else None
+            if first.origin:
+                row.origin_run_id, row.origin_step = first.origin.run, first.origin.step
         if to := self._destination:
             row.reply_to, row.bridge, row.channel = ":".join(to), to.bridge, to.place.partition("/")[0]
         return row

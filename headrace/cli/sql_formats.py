@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from headrace.cli.output import inert
+from headrace.errors import UsageError
 from headrace.messages.base import encode
 from headrace.messages.sql import Rows
 
@@ -44,13 +45,22 @@ def as_parquet(rows: Rows) -> bytes:
     """Made here, since the recorder's DuckDB can write no file, and may be on another host."""
     import duckdb
 
-    settings = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    with TemporaryDirectory() as folder, duckdb.connect(config={**settings}) as connection:
+    shape = dict(zip(rows.columns, rows.types, strict=True))
+    for index, (name, kind) in enumerate(shape.items()):
+        # A sum has this type, which Parquet would store as a double.
+        if kind == "HUGEINT" and all(abs(row[index] or 0) < 1 << 63 for row in rows.rows):
+            shape[name] = "BIGINT"
+    with (
+        TemporaryDirectory() as folder,
+        duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": folder}) as connection,
+    ):
         # Read strictly: a value that does not fit its type is an error, and never a null.
         select = "SELECT unnest(from_json_strict(?, ?), max_depth := 2)"
-        shape = [dict(zip(rows.columns, rows.types, strict=True))]
         path = Path(folder) / "rows.parquet"
-        connection.sql(select, params=[as_json(rows), encode(shape).decode()]).write_parquet(str(path))
+        try:
+            connection.sql(select, params=[as_json(rows), encode([shape]).decode()]).write_parquet(str(path))
+        except duckdb.Error as error:
+            raise UsageError(f"A column cannot be written as Parquet: {error}. Cast it to VARCHAR.") from None
         return path.read_bytes()
 
 

@@ -6,10 +6,13 @@ from datetime import datetime
 
 import duckdb
 import psutil
+import pytest
 
+from benchmarks.recorder import copy, own_server, real_run
 from headrace.cli import sql_formats
 from headrace.messages.sql import Rows
 from headrace.testing import call
+from tests.support.records import recording
 from tests.support.waiting import is_gone, wait_for
 
 FAMILY = """
@@ -46,6 +49,38 @@ def test_it_answers_with_no_recorder_through_one_and_after_its_death(cli, model,
     ((title, created_at),) = duckdb.read_parquet(str(tmp_path / "out.PARQUET")).fetchall()
     assert (title, type(created_at)) == ("Child.", datetime)
     assert "read-only" in cli("sql", "DELETE FROM runs", *here, status=2).stderr
+
+
+@pytest.mark.asyncio
+async def test_a_recorder_killed_between_the_batches_of_a_rebuild_goes_on_to_the_same_rows(cli, tmp_path):
+    async with own_server(tmp_path / "nats") as (client, _):
+        await copy(client, await real_run(client, steps=10), range(400))
+        url, data = client.connection.connected_url.geturl(), tmp_path / "killed"
+        killed = cli.spawn("sql", "SELECT 1", "--nats", url, "--data", data)
+        wait_for(lambda: killed.poll() is not None or any(p.stat().st_size > 1e5 for p in data.glob("*/*.wal")))
+        killed.kill()
+        killed.wait()
+        assert cli.json("sql", "SELECT count(*) AS n FROM steps", "--nats", url, "--data", data) == [{"n": 4400}]
+        async with recording(client.deployment, data) as resumed, recording(client.deployment, tmp_path) as fresh:
+            assert await resumed.everything() == await fresh.everything()
+
+
+def test_the_evidence_of_a_flaky_check_is_recorded(cli, model, make_agent):
+    check = "sh check.sh"
+    agent = make_agent(
+        {
+            "headrace.toml": f'[verification]\ntest = ["{check}"]\nignore = ["tried"]\n',
+            "context/check.sh": "test -e tried || { touch tried; exit 1; }\n",
+        }
+    )
+    model.script = [call("bash", command=check), call("bash", command=check), "It passes."]
+    cli("run", "Go.", "--agent", agent, "--model", "openai/scripted")
+    query = """
+        SELECT verification, command, status, attempts, failures, flaky_versions
+        FROM runs JOIN checks USING (run_id) JOIN flaky_checks USING (command)
+    """
+    printed = cli("sql", query, "--agent", agent, "--format", "csv").stdout
+    assert printed.splitlines()[1:] == [f"fresh,{check},fresh,2,1,1"]
 
 
 TEXTS = ["=1+1", " @x", "-2", "\t+a", "\x1b]0;title\x07", 'a,"b"\nc', "日本語"]

@@ -19,6 +19,8 @@ from headrace.store.records.database import MEMORY_MIB
 TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "unnest")
 """Of the others, some change settings, write logs or run SQL from a string, even inside a SELECT."""
 
+OutOfMemory = duckdb.OutOfMemoryException | MemoryError
+
 _FETCH_ROWS = 2048
 _ONLY_SELECT = "The records are read-only. Give one SELECT statement; DESCRIBE, SHOW and SUMMARIZE work too."
 
@@ -48,7 +50,7 @@ def is_damage(error: Exception) -> bool:
 
 
 def _explained(error: Exception) -> UsageError:
-    if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
+    if isinstance(error, OutOfMemory):
         return UsageError(f"The query needs more than {MEMORY_MIB:,} MiB of memory. Narrow it.")
     if isinstance(error, duckdb.PermissionException):
         return UsageError("A query cannot use files or the network. SHOW TABLES lists what it can read.")
@@ -92,6 +94,8 @@ def _nodes(tree: object) -> Iterator[dict[str, object]]:
                 waiting += node.values()
             case list() as items:
                 waiting += items
+            case _:
+                pass
 
 
 def _rows(session: Connection, subquery: str, query: Query) -> bytes:

@@ -45,8 +45,9 @@ class Service:
         except UsageError as error:
             response = wire.Response(request.id, refusal=Refusal.of(error))
         except Exception as error:
-            # A read of our own can only fail on a bad file. A write can also fail on a full disk.
-            if queries.is_damage(error) or isinstance(request.operation, wire.GetCursors | wire.CountEntries):
+            # With memory to spare, a read of our own can only fail on a bad file.
+            own_read = isinstance(request.operation, wire.GetCursors | wire.CountEntries)
+            if queries.is_damage(error) or (own_read and not isinstance(error, queries.OutOfMemory)):
                 self._database.discard()
             _fail(error)
         with self._writing:

@@ -31,6 +31,8 @@ class RunRow(Row, kw_only=True):
     channel: str | None = None
     principal: str | None = None
     parent_run_id: str | None = None
+    origin_run_id: str | None = None
+    origin_step: int | None = None
     created_at: Moment
     updated_at: Moment
     working_secs: float

@@ -8,7 +8,8 @@ import pytest
 from headrace import subjects
 from headrace.actors.recorder.checks import check_rows
 from headrace.messages.base import encode
-from headrace.messages.entries import Failed, Rejected, Retired, Returned, Unknown, Woke
+from headrace.messages.entries import Failed, Origin, Rejected, Retired, Returned, Unknown, Woke
+from headrace.messages.files import Files
 from headrace.messages.verification import Binding, Check, Verification
 from headrace.messages.wire import Result, Usage
 from headrace.store.records import wire
@@ -98,6 +99,16 @@ async def test_every_way_that_a_call_or_a_request_ends_has_its_row(records, writ
         (None, "failed", "invalid_task", 0),
     ]
     assert await records.rows("SELECT calls, cost_usd, unpriced_calls FROM daily_cost") == [(2, 0, 1)]
+
+
+async def test_a_fork_names_its_origin_and_repeats_none_of_its_cost(records, write):
+    first, fork = worked("a"), new_journal("fork")
+    fork.submit("f", "", command="fork", origin=Origin(first.run.id, 2, tuple(first.run.history), Files()))
+    fork.submit("t2", "Another way.")
+    fork.reply(text="Done.", usage=USAGE)
+    await write([*first.entries, *fork.entries])
+    select = "SELECT title, origin_run_id, origin_step, tool_calls, cost_usd FROM runs ORDER BY title"
+    assert await records.rows(select) == [("Another way.", first.run.id, 2, 0, 0.25), ("Do a.", None, None, 1, 0.5)]
 
 
 async def test_a_check_is_flaky_if_it_passed_and_failed_on_the_same_files(records):
