@@ -38,6 +38,7 @@ def test_the_demo_survives_its_kill_when_installed(tmp_path, source):
         "OK",
         "tests pass",
         "+    share, rest",
+        "fresh: `python3 -m unittest` passed",
     ]
     for expected in order:
         assert expected in screen

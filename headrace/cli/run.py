@@ -27,7 +27,7 @@ from headrace.client.tasks import new_task, with_files_stored
 from headrace.errors import SetupError, UsageError
 from headrace.messages.config import Pools
 from headrace.messages.entries import Moved
-from headrace.messages.wire import Result, Task
+from headrace.messages.wire import Command, Result, Task
 from headrace.run.autonomy import stricter
 
 
@@ -79,6 +79,17 @@ async def take_on(target: Target, client: Client, run_id: str, task: Task) -> in
     return await _host(target, client, request, await _old_run(client, target, request, task))
 
 
+async def run_command(
+    target: Target, server: str | EmbeddedServer, agent: LoadedAgent, workspace: Path, command: Command
+) -> int:
+    """A run of one turn that calls no model."""
+    request = Request([])
+    task = new_task("", command, principal=request.principal)
+    work = _Work(ids.new_run_id(task.task_id), agent, workspace, task.task_id, task)
+    async with Client.at(server, target.root) as client:
+        return await _host(target, client, request, work)
+
+
 async def _host(target: Target, client: Client, request: Request, work: _Work) -> int:
     deployment, revision = client.deployment, work.agent.revision
     pools = Pools.all(subjects.private_pool(work.run))
@@ -117,7 +128,7 @@ def _new_run(target: Target, request: Request) -> _Work:
     if not request.words:
         raise UsageError('Say what to do: headrace run "TEXT".')
     task = request.task(" ".join(request.words))
-    workspace = _folder(request.workspace)
+    workspace = checked_workspace(request.workspace)
     agent = load_agent(target.agent, model=request.model, sandbox=request.sandbox, autonomy=request.autonomy)
     _check_models(agent)
     here = Path.cwd()
@@ -160,7 +171,7 @@ async def _old_run(client: Client, target: Target, request: Request, task: Task 
 
     in_place = Path(plan.workspace.in_place) if plan.workspace.in_place else None
     # Others can write to a shared server, so there a journal cannot open a folder on this host by itself.
-    workspace = _folder(request.workspace or (None if target.nats else in_place))
+    workspace = checked_workspace(request.workspace or (None if target.nats else in_place))
     if task and workspace != in_place:
         resume = f"headrace run --resume {state.id} TEXT --workspace {shlex.quote(str(in_place))}{target.flags}"
         raise UsageError(f"Run {state.id} works in place, which only `run` allows on this server. Go on with: {resume}")
@@ -176,7 +187,7 @@ async def _old_run(client: Client, target: Target, request: Request, task: Task 
     return _Work(state.id, agent, workspace, latest.task_id, task, str(state.seq), moving)
 
 
-def _folder(workspace: Path | None) -> Path | None:
+def checked_workspace(workspace: Path | None) -> Path | None:
     if workspace and not workspace.is_dir():
         raise UsageError(f"There is no folder {workspace}. Correct --workspace.")
     return workspace and workspace.resolve()

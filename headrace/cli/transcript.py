@@ -11,6 +11,7 @@ from headrace.messages import entries
 from headrace.messages.autonomy import ERRANDS
 from headrace.messages.base import encode
 from headrace.messages.live import Delta
+from headrace.messages.verification import Verification
 from headrace.messages.wire import Result, Usage
 
 _MAX_LINES = 12
@@ -31,10 +32,14 @@ class Transcript:
         self._errands: set[tuple[str, str]] = set()
         self._callbacks: dict[tuple[str, str], entries.CallBack] = {}
         self._hooks: dict[tuple[str, str], entries.CallHook] = {}
+        self._executors: dict[str, str] = {}
         self.last_reply: tuple[str, str] | None = None
         """Its run and its text."""
 
     def add(self, run: str, body: entries.Body | Delta) -> None:
+        if isinstance(body, entries.Placed) and body.executor and body.executor != self._executors.get(run):
+            self._executors[run] = body.executor
+            self._lines(run, f"On executor {body.executor}.", "~ ", "dim")
         match body:
             case entries.CallModel() if body.summarise:
                 self._summaries.add((run, body.call))
@@ -91,6 +96,7 @@ class Transcript:
                 if (order := self._callbacks.pop((run, body.call), None)) and (said := asides.verdict(order, body)):
                     self._lines(run, said, "~ ", "dim")
             case entries.Reported():
+                self._executors.pop(run, None)
                 self._result(run, body.result)
             case _:
                 if said := asides.aside(body):
@@ -107,6 +113,8 @@ class Transcript:
             self.end_line()
         if result.error:
             self._lines(run, result.error, "", "red")
+        for line, colour in evidence_lines(result.verification):
+            self._lines(run, line, "", colour)
         self._lines(run, summary(result), "", _colour(result))
 
     def end_line(self) -> None:
@@ -163,6 +171,21 @@ def summary(result: Result) -> str:
     return f"{result.state}{reason}: run {result.run_id}, {cost(result.usage)}"
 
 
+def evidence_lines(verification: Verification | None) -> list[tuple[str, str]]:
+    """Each with its colour."""
+    if verification is None:
+        return []
+    colours = {"fresh": "green", "skipped": "dim"}
+    lines = [(f"verification: {verification.status}", colours.get(verification.status, "red"))]
+    lines += [(f"  {each.status}: {each.described()}", colours.get(each.status, "red")) for each in verification.checks]
+    if changed := verification.tests_changed:
+        more = f" and {len(changed) - _MAX_LINES} more" if len(changed) > _MAX_LINES else ""
+        lines.append(
+            (f"  Tests or their setup changed in this turn: {', '.join(changed[:_MAX_LINES])}{more}", "yellow")
+        )
+    return lines
+
+
 def conclude(result: Result, target: Target, *, response_shown: bool = False, resumable: bool = False) -> int:
     """Print how a turn ended or what it waits for, and give the exit status for that."""
     if target.json:
@@ -176,6 +199,8 @@ def conclude(result: Result, target: Target, *, response_shown: bool = False, re
     if result.requests:
         then = f"\nThen: headrace run --resume {result.run_id}{target.flags}" * resumable
         output.write(f"{how_to_answer(result.run_id, result.requests, target.flags)}{then}\n", sys.stderr, "yellow")
+    for line, colour in evidence_lines(result.verification):
+        output.write(line + "\n", sys.stderr, colour)
     output.write(summary(result) + "\n", sys.stderr, _colour(result))
     return exit_status(result)
 
@@ -183,6 +208,8 @@ def conclude(result: Result, target: Target, *, response_shown: bool = False, re
 def exit_status(result: Result) -> int:
     if result.state == "failed":
         return 3 if result.reason in _CONFIGURATION_REASONS else 1
+    if result.verification and result.verification.status in ("stale", "failed", "blocked"):
+        return 1
     return {"completed": 0, "cancelled": 1, "waiting": 4}[result.state]
 
 

@@ -47,10 +47,10 @@ def evident_opening(run: Run, turn: Turn, proof: Proof) -> Opening | None:
 
 def checking(turn: Turn, call: ValidCall) -> Checking | None:
     proof = turn.proof
-    if proof and call.route.role == "executor":
-        if call.tool in (OPEN, DELIVER) or (call.tool == "bash" and proof.opening and proof.lanes.commands):
-            return proof.checking()
-    return None
+    if proof is None or call.route.role != "executor":
+        return None
+    wanted = call.tool in (OPEN, DELIVER) or (call.tool == "bash" and proof.opening and proof.lanes.commands)
+    return proof.checking() if wanted else None
 
 
 def act(turn: Turn, call: ValidCall) -> None:

@@ -20,11 +20,14 @@ class Manifest:
     files: Listing
     outputs: list[bytes] = field(default_factory=list)
     """Paths that are left out because checks made them."""
+    ignore: tuple[str, ...] = ()
+    """The globs of `[verification] ignore` that it was made with."""
 
 
 class _Stored(msgspec.Struct, array_like=True):
     files: Listing
     outputs: list[bytes]
+    ignore: tuple[str, ...]
     parts: list[str]
 
 
@@ -37,11 +40,12 @@ def differing(old: Listing, new: Listing) -> list[bytes]:
 
 
 async def put(blobs: Blobs, space: str, manifest: Manifest) -> str:
+    stored = _Stored({}, manifest.outputs, manifest.ignore, [])
     if len(manifest.files) <= _FILES_IN_PART:
-        stored = _Stored(dict(sorted(manifest.files.items())), manifest.outputs, [])
+        stored.files = dict(sorted(manifest.files.items()))
     else:
         parts = await asyncio.to_thread(_parts, manifest.files)
-        stored = _Stored({}, manifest.outputs, await asyncio.gather(*(blobs.put(space, part) for part in parts)))
+        stored.parts = await asyncio.gather(*(blobs.put(space, part) for part in parts))
     return await blobs.put(space, msgspec.msgpack.encode(stored))
 
 
@@ -49,7 +53,7 @@ async def get(blobs: Blobs, space: str, name: str) -> Manifest:
     stored = msgspec.msgpack.decode(await blobs.get(space, name), type=_Stored)
     for part in await asyncio.gather(*(blobs.get(space, part) for part in stored.parts)):
         stored.files.update(msgspec.msgpack.decode(part, type=Listing))
-    return Manifest(stored.files, stored.outputs)
+    return Manifest(stored.files, stored.outputs, stored.ignore)
 
 
 def _parts(files: Listing) -> list[bytes]:

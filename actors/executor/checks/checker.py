@@ -154,7 +154,8 @@ class Checker:
         except UnboundError as error:
             return Opening(lanes, error=str(error))
         guarded = {name: program.digest for name, program in capture.toolchain.programs.items()}
-        manifest = await manifests.put(self._blobs, self._space, manifests.Manifest(capture.sight.files.whole()))
+        first = manifests.Manifest(capture.sight.files.whole(), ignore=checking.policy.ignore)
+        manifest = await manifests.put(self._blobs, self._space, first)
         return Opening(lanes, manifest, guarded | {_EXCLUDES: capture.sight.git.excludes})
 
     async def _deliver(self, checking: Checking, awaited: Awaited, place: Place) -> Delivery:
@@ -170,7 +171,8 @@ class Checker:
 
         files = capture.sight.files
         outputs = _outputs(checking).union(os.fsencode(path) for each in ended for path in each.outputs)
-        delivered = manifests.Manifest({k: v for k, v in files.whole().items() if k not in outputs}, sorted(outputs))
+        kept = {path: essence for path, essence in files.whole().items() if path not in outputs}
+        delivered = manifests.Manifest(kept, sorted(outputs), checking.policy.ignore)
         edited = [path for path in manifests.differing(first, delivered.files) if path not in outputs]
         named = {os.fsencode(word.removeprefix("./")) for each in checking.lanes.commands for word in each.split()}
         tests = _shown(path for path in edited if path in named or kinds.decides_checks(path))
