@@ -78,6 +78,24 @@ async def run(
     return await run(target, server, request)
 
 
+@command(app)
+async def verify(
+    target: Target,
+    workspace: Annotated[Path, Option(metavar="DIR", help="The folder to check.")] = Path(),
+    run: Annotated[
+        str | None, Option("--run", metavar="RUN", help="Run nothing: say if this run's evidence holds for the folder.")
+    ] = None,
+    sandbox: Sandbox = None,
+) -> int:
+    """Run a folder's tests and build with no model, or hold a run's evidence against its files."""
+    server = target.server(find=False) if run is None else None
+    from headrace.cli.verifying import compare, run_checks
+
+    if server is None:
+        return await compare(target, run or "", workspace, sandbox)
+    return await run_checks(target, server, workspace, sandbox)
+
+
 @command(app, project="tell")
 async def up(
     target: Target,

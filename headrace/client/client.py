@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Self, TypedDict, Unpack
+from typing import Literal, Self, TypedDict, Unpack
 
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
@@ -178,6 +178,10 @@ class Client:
     async def retry(self, run_id: str) -> Ticket:
         """Go on from where the last turn failed or was cancelled."""
         return await self._command(run_id, "retry")
+
+    async def verify(self, run_id: str, lane: Literal["test", "build"] | None = None) -> Ticket:
+        """Have a lane, or both, run on the run's files with no model. The Result fails unless all is fresh."""
+        return await self._command(run_id, lane or "verify")
 
     async def post(self, destination: str, text: str, key: str, run_id: str | None = None) -> bool:
         """Store a text for a bridge to deliver. False if this `key` was posted there before, which adds nothing.
