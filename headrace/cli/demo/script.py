@@ -18,7 +18,7 @@ def _say(text: str) -> Reply:
 
 def reply(request: Request) -> Reply:
     results = request.texts("tool")
-    if results and results[-1] == UNKNOWN:
+    if results and results[-1].startswith(UNKNOWN):
         return _say("That command's outcome is unknown. Running tests is harmless, so I will run them again.") + _TESTS
     steps = [
         _say("I will run the tests first.") + _TESTS,
@@ -26,7 +26,7 @@ def reply(request: Request) -> Reply:
         _say("The remainder of the division is dropped. I will hand it out, a cent each.") + _FIX,
         _say("Now the tests again.") + _TESTS,
     ]
-    done = len(results) - results.count(UNKNOWN)
+    done = sum(not result.startswith(UNKNOWN) for result in results)
     if done < len(steps):
         return steps[done]
     if "\nOK" in results[-1]:
