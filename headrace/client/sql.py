@@ -35,7 +35,9 @@ async def ask(deployment: Deployment, query: Query) -> Rows:
     for _ in range(_TRIES):
         if answer := await _answer(deployment, query):
             return read_answer(answer)
-    raise UnavailableError("The recorder's answer was lost on its way. Check that the recorder and the server are up.")
+    raise UnavailableError(
+        "No answer came from the recorder. Check that it and the server are up, and that this key may query it."
+    )
 
 
 async def _answer(deployment: Deployment, query: Query) -> bytes | None:
