@@ -33,6 +33,9 @@ _PROJECT_ENVIRONMENTS = (".venv", "venv")
 
 KIT = "/.headrace"
 """Where a guest has Headrace's own programs."""
+KIT_LOADER = (f"{KIT}/lib/loader", "--library-path", f"{KIT}/lib")
+_ENTER = "from headrace.sandbox_agents.guests.inside import main; main()"
+KIT_COMMAND = (*KIT_LOADER, f"{KIT}/python", "-X", "utf8", "-B", "-c", _ENTER)
 MANAGED = ("JAVA_HOME", "GOROOT", "VIRTUAL_ENV", "PYENV_VERSION", *_MANAGERS)
 """These choose an installation."""
 VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", *MANAGED)

@@ -96,6 +96,11 @@ class Spec(Message, frozen=True, kw_only=True):
     """Values in `variables` that are masked in whatever comes back."""
 
     @property
+    def shares_pipes(self) -> bool:
+        """Whether a named pipe in its folders leads to this host."""
+        return not (self.guest and self.guest.is_machine)
+
+    @property
     def home(self) -> str:
         return f"{self.private}/home"
 

@@ -26,8 +26,10 @@ MAX_REQUEST_BYTES = 1 << 20
 MAX_DEPTH = 32
 """Of arguments. What is stored must be readable again, however deep the reader's own stack is."""
 _MAX_REFUSALS = 8
+_NOT_FOUND = 127
 
 Answer = wire.Done | wire.Refused
+NO_PIPES = wire.Done("The code was not run: run_python does not work in a virtual machine. Use bash.", True)
 
 
 class _Request(msgspec.Struct, forbid_unknown_fields=True):
@@ -57,6 +59,8 @@ async def run_code(code: str, tmp: str, nested: Nested, perform: Callable[[wire.
             await asyncio.gather(command, serving, return_exceptions=True)
     if isinstance(answer, wire.Refused):
         return answer
+    if answer.exit_code == _NOT_FOUND and "python3: not found" in answer.text:
+        return wire.Done("The code was not run: the sandbox's image has no python3. Use bash.", True)
     return msgspec.structs.replace(answer, text=with_notes(answer.text, calls.notes()))
 
 

@@ -1,19 +1,24 @@
-"""For `headrace doctor`: try the default sandbox, and say what this host leaves open."""
+"""Trying a sandbox: before an executor takes work, and for `headrace doctor`, which says what is left open."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
+from msgspec.structs import replace
+
+from headrace.actors.executor.ceiling import images, permitted
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.link import Link, SandboxLostError
 from headrace.actors.executor.specs import Specs
 from headrace.errors import SetupError
-from headrace.messages.sandbox import SandboxPolicy
-from headrace.sandbox_agents.linux import landlock
-from headrace.sandbox_agents.wire import Command, Host, Refused
+from headrace.messages.sandbox import GUESTS, SandboxPolicy
+from headrace.sandbox_agents.layout import refusal
+from headrace.sandbox_agents.linux import kernel, landlock
+from headrace.sandbox_agents.wire import Close, Command, Guest, Host, Refused, Spec
 
 _TIMEOUT_SECS = 20
 _WITHOUT_NAMESPACES = (
@@ -31,13 +36,34 @@ class HostReport:
     left_open: tuple[str, ...] = ()
 
 
-def inspect_host() -> HostReport:
+async def require_enforcement(link: Link, specs: Specs) -> None:
+    """Of every backend and image that the executor permits."""
+    ceiling = specs.ceiling
+    for backend in permitted(ceiling):
+        if backend in GUESTS:
+            for image in images(ceiling):
+                policy = replace(ceiling, backend=backend, image=image)
+                await _try(link, specs, policy, Path(mkdtemp(dir=specs.provisions.scratch)))
+            continue
+        spec = specs.spec("", replace(ceiling, backend=backend), in_place=bool(specs.in_place))
+        # With Landlock the sandbox holds with or without namespaces, so the start need not wait to learn which.
+        if spec.confined and (spec.guarded or kernel.unsupported() or not landlock.abi()):
+            host = await link.host()
+            try:
+                reason = await asyncio.to_thread(refusal, spec, host)
+            except OSError as error:
+                reason = f"{error.filename} cannot be guarded: {error.strerror}. Correct its mode."
+            if reason:
+                raise SetupError(reason)
+
+
+def inspect_host(policy: SandboxPolicy | None = None) -> HostReport:
     """Blocks for a moment. It has its own thread, so it can be called where an event loop is running."""
 
     async def inspect() -> HostReport:
         link = Link()
         try:
-            return await inspect_through(link)
+            return await inspect_through(link, policy)
         finally:
             await link.close()
 
@@ -45,26 +71,50 @@ def inspect_host() -> HostReport:
         return thread.submit(asyncio.run, inspect()).result()
 
 
-async def inspect_through(link: Link) -> HostReport:
+async def inspect_through(link: Link, policy: SandboxPolicy | None = None) -> HostReport:
+    policy = policy or SandboxPolicy()
     with TemporaryDirectory(prefix="headrace-doctor-") as name:
-        folders, outside = Folders(Path(name, "data").resolve()), Path(name, "outside").resolve()
-        folders.open()
-        folders.make_workspace("trial", None)
-        folders.make_private("trial", as_user=False)
-        outside.write_text("secret")
-        before, target = outside.stat(), quote(str(outside))
-        spec = Specs(SandboxPolicy(), folders, None).spec("trial", SandboxPolicy(), in_place=False)
-        trial = f"(cat {target}; echo >>{target}; chmod 0 {target}) 2>/dev/null; echo ran >f && chmod +x f && cat f"
+        folder = Path(name).resolve()
         try:
-            host = await link.host()
-            answer = await link.perform("trial", spec, Command(trial), _TIMEOUT_SECS, lambda _: None)
-        except (SetupError, SandboxLostError) as error:
-            return HostReport(False, str(error) or "The sandbox process died during a trial command.")
-        if isinstance(answer, Refused):
-            return HostReport(False, answer.error)
-        if answer.text != "ran\n" or outside.stat().st_ctime_ns != before.st_ctime_ns:
-            return HostReport(False, f"A trial command did not run, or was not confined. It printed: {answer.text}")
-    return _describe(host)
+            with closing(Specs(policy, Folders(folder / "data"), None)) as specs:
+                spec = await _try(link, specs, policy := specs.policy(policy), folder)
+            report = _describe_guest(policy, spec.guest) if spec.guest else _describe(await link.host())
+        except SetupError as error:
+            return HostReport(False, str(error))
+    if not spec.confined:
+        return HostReport(True, "`local`: commands are not confined.", ("All that this user can reach.",))
+    network = "No network." if spec.deny_network else "The network is open."
+    if policy.allow_hosts:
+        network = f"The network is limited to {', '.join(policy.allow_hosts)}."
+    return HostReport(True, f"{report.summary} {network}", report.left_open)
+
+
+async def _try(link: Link, specs: Specs, policy: SandboxPolicy, folder: Path) -> Spec:
+    """Run a command that must work in its workspace, and must not get at a file beside it."""
+    spec = await asyncio.to_thread(specs.spec, "", policy, in_place=False)
+    spec = replace(spec, workspace=f"{folder}/workspace", private=f"{folder}/private", readable=(), writable=())
+    for each in (spec.workspace, spec.home, spec.tmp, spec.shm):
+        Path(each).mkdir(parents=True)
+    (outside := folder / "outside").write_text("secret")
+    before, target = outside.stat(), quote(str(outside))
+    escape = f"(cat {target}; echo >>{target}; chmod 0 {target}) 2>/dev/null; " * spec.confined
+    trial = Command(f'{escape}echo ran >f && read -r word <f && echo "$word"')
+    try:
+        answer = await link.perform(str(folder), spec, trial, _TIMEOUT_SECS, lambda _: None)
+        await link.perform(str(folder), spec, Close(), _TIMEOUT_SECS, lambda _: None)
+    except SandboxLostError:
+        raise SetupError("The sandbox process died during a trial command.") from None
+    if isinstance(answer, Refused):
+        raise SetupError(answer.error)
+    if answer.text != "ran\n" or outside.stat().st_ctime_ns != before.st_ctime_ns:
+        raise SetupError(f"A trial command did not run, or was not confined. It printed: {answer.text}")
+    return spec
+
+
+def _describe_guest(policy: SandboxPolicy, guest: Guest) -> HostReport:
+    if guest.is_machine:
+        return HostReport(True, f"A microsandbox virtual machine of {policy.image}.")
+    return HostReport(True, f"A container of {policy.image}, run by {guest.command[0]}.")
 
 
 def _describe(host: Host) -> HostReport:

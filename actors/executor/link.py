@@ -16,23 +16,22 @@ from headrace.sandbox_agents import wire
 from headrace.sandbox_agents.toolchains import VARIABLES
 
 _EXIT_SECS = 3
-_PROGRAM = "import sys; sys.path += sys.argv[1:]; from headrace.sandbox_agents.service import main; main()"
 
 
 class SandboxLostError(Exception):
     """The sandbox process died during the call, and the call's processes with it."""
 
 
-def _command() -> list[str]:
+def python_command(module: str, call: str, *needs: str) -> list[str]:
     """Isolated, so that no file in a workspace can be imported, and told where its packages are."""
-    specs = map(find_spec, ("headrace", "trio", "msgspec"))
-    folders = {str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin}
-    return [sys.executable, "-I", "-c", _PROGRAM, *folders]
+    specs = map(find_spec, ("headrace", "trio", "msgspec", *needs))
+    folders = sorted({str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin})
+    return [sys.executable, "-I", "-c", f"import sys; sys.path += {folders!r}; import {module}; {module}.{call}"]
 
 
 class Link:
     def __init__(self, command: Sequence[str] | None = None) -> None:
-        self._command = command or _command()
+        self._command = command or python_command("headrace.sandbox_agents.service", "main()")
         self._ids = count()
         self._process = _Process(self._command)
 
@@ -45,7 +44,12 @@ class Link:
         return await self._process.host()
 
     async def perform(
-        self, run: str, spec: wire.Spec, action: wire.Action, timeout_secs: float, show: Callable[[str], None]
+        self,
+        run: str,
+        spec: wire.Spec,
+        action: wire.Action | wire.Close,
+        timeout_secs: float,
+        show: Callable[[str], None],
     ) -> wire.Done | wire.Refused:
         if self._process.lost:
             self._process = _Process(self._command)

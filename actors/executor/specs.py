@@ -4,7 +4,11 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from headrace.actors.executor.ceiling import Grant, check, grant
 from headrace.actors.executor.folders import Folders
+from headrace.actors.executor.provisions import Provisions
 from headrace.bus.embedded.home import home
 from headrace.config import project, scripts, trust
 from headrace.errors import SetupError, UsageError
@@ -18,7 +22,9 @@ class Specs:
     def __init__(
         self, ceiling: SandboxPolicy, folders: Folders, in_place: Path | None, controls: Iterable[str] = ()
     ) -> None:
-        self._ceiling = ceiling
+        check(ceiling)
+        self.ceiling = ceiling
+        self.provisions = Provisions(ceiling, folders.data)
         self._folders = folders
         self._hidden = (folders.data, home().resolve())
         self.in_place = in_place and in_place.resolve()
@@ -37,10 +43,30 @@ class Specs:
                         "runs. Name another folder."
                     )
 
+    def close(self) -> None:
+        self.provisions.close()
+
+    def grant(self, wish: SandboxPolicy) -> Grant:
+        return grant(wish, self.ceiling)
+
     def policy(self, wish: SandboxPolicy) -> SandboxPolicy:
-        return wish.under(self._ceiling)
+        granted = self.grant(wish)
+        if granted.refusal:
+            raise SetupError(granted.refusal)
+        return granted.policy
+
+    def unshared(self, policy: SandboxPolicy) -> SandboxPolicy:
+        """Without the roots that any run can write in, or below."""
+        shared = [self._roots[root] for root in self.ceiling.writable_roots]
+
+        def is_apart(root: str) -> bool:
+            path = self._roots[root]
+            return not any(path.is_relative_to(other) or other.is_relative_to(path) for other in shared)
+
+        return replace(policy, writable_roots=(), readable_roots=tuple(filter(is_apart, policy.readable_roots)))
 
     def spec(self, run: str, policy: SandboxPolicy, *, in_place: bool) -> Spec:
+        """`policy` is one that was granted."""
         return Spec(
             workspace=str(self.in_place if in_place else self._folders.workspace(run)),
             private=str(self._folders.private(run)),
@@ -52,13 +78,17 @@ class Specs:
                 policy.max_file_mib,
             ),
             confined=policy.backend != "local",
-            deny_network=policy.deny_network,
+            deny_network=policy.deny_network or bool(policy.allow_hosts),
             in_place=in_place,
             guarded=in_place and policy.guard_workspace,
             controls=self._controls if in_place else (),
             readable=tuple(str(self._roots[root]) for root in policy.readable_roots),
             writable=tuple(str(self._roots[root]) for root in policy.writable_roots),
             hidden=tuple(map(str, self._hidden)),
+            guest=self.provisions.guest(policy),
+            proxy=self.provisions.proxy(policy),
+            variables=self.provisions.variables(policy),
+            secrets=self.provisions.secrets(policy),
         )
 
 

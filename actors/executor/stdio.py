@@ -13,7 +13,7 @@ from msgspec import structs
 from headrace.actors.executor.link import Link, SandboxLostError
 from headrace.actors.executor.pipes import open_pipes
 from headrace.actors.mcp.endpoint import MAX_MESSAGE_BYTES, Endpoint, Secrets, ServerError
-from headrace.config.secrets import REFERENCE
+from headrace.config.secrets import has_reference
 from headrace.messages.mcp import McpServer
 from headrace.sandbox_agents import wire
 
@@ -24,7 +24,7 @@ Start = Callable[[wire.Command], Awaitable[wire.Done | wire.Refused]]
 
 
 def has_secrets(server: McpServer) -> bool:
-    return any(not match[1] for value in server.env.values() for match in REFERENCE.finditer(value))
+    return any(map(has_reference, server.env.values()))
 
 
 def in_sandbox(link: Link, run: str, spec: wire.Spec, name: str, server: McpServer) -> Endpoint:
@@ -42,11 +42,14 @@ def in_sandbox(link: Link, run: str, spec: wire.Spec, name: str, server: McpServ
             guarded=False,
             writable=(),
             lent=(),
+            variables={},
             hidden=(*spec.hidden, spec.workspace, *spec.writable),
         )
     start = partial(link.perform, run, spec, timeout_secs=_LIFE_SECS, show=lambda _: None)
 
     def transport(secrets: Secrets) -> Any:
+        if not spec.shares_pipes:
+            raise ServerError("a virtual machine cannot run a server on standard input. Use HTTP, or another sandbox")
         for folder in (spec.home, spec.tmp, spec.shm) if apart else ():
             Path(folder).mkdir(parents=True, exist_ok=True)
         return _streams(_script(server, secrets), spec.tmp, start)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec import structs
@@ -18,7 +18,7 @@ from headrace.messages.autonomy import PRESETS
 from headrace.messages.behaviour import StopWhen
 from headrace.messages.config import Config, Endpoint
 from headrace.messages.hooks import MAX_HOOKS, Hook
-from headrace.messages.sandbox import SandboxPolicy
+from headrace.messages.sandbox import Backend, SandboxPolicy
 from headrace.messages.schemas import schema_of
 
 WORKFLOWS = ("pipeline", "parallel", "route")
@@ -123,7 +123,8 @@ def with_backend(config: Config, backend: str | None) -> Config:
     try:
         policy = msgspec.convert(msgspec.to_builtins(config.sandbox) | {"backend": backend}, type(config.sandbox))
     except msgspec.ValidationError:
-        raise UsageError(f"There is no sandbox {backend!r}. Use `default`, or `local` for no confinement.") from None
+        names = ", ".join(get_args(Backend))
+        raise UsageError(f"There is no sandbox {backend!r}. Use one of: {names}.") from None
     return structs.replace(config, sandbox=policy)
 
 

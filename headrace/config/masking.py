@@ -46,6 +46,7 @@ def stored_secrets(settings: dict[str, Any]) -> Iterator[str]:
     servers, options = settings.get("mcp", {}).get("servers", {}), settings.get("provider_options") or {}
     tables = [
         ("web_search", settings.get("web_search", {}), variable),
+        ("sandbox.env", settings.get("sandbox", {}).get("env", {}), variable),
         *((f"mcp.servers.{name}", server, variable) for name, server in servers.items()),
         *((f"models.{name}", {"url": each.get("url")}, endpoint) for name, each in settings.get("models", {}).items()),
         ("provider_options", {n: v for n, v in options.items() if isinstance(v, str) and "cache" not in n}, endpoint),

@@ -8,6 +8,10 @@ from headrace.errors import SetupError
 REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 
 
+def has_reference(text: str) -> bool:
+    return any(not match[1] for match in REFERENCE.finditer(text))
+
+
 def expand(text: str) -> str:
     """Fill in `${VAR}` and `${VAR:-fallback}` from the environment. `$${VAR}` stays as the text `${VAR}`."""
 

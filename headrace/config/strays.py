@@ -10,7 +10,18 @@ from headrace.config.diagnostics import Diagnostic
 from headrace.config.sifting import ENTRIES, RESTRICTING, Key, Sifted, fields, keys_of, problem_with
 from headrace.messages.config import Config
 
-_AMBIGUOUS = ("name", "output_schema", "timeout_secs", "idle_secs", "run", *fields(fields(Config)["pools"]))
+_AMBIGUOUS = (
+    "name",
+    "env",
+    "image",
+    "images",
+    "engine",
+    "output_schema",
+    "timeout_secs",
+    "idle_secs",
+    "run",
+    *fields(fields(Config)["pools"]),
+)
 """Other tables have keys of their own by these names."""
 _SCHEMA_DATA = ("default", "const", "enum", "examples", "dependentRequired")
 

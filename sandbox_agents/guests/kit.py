@@ -12,11 +12,8 @@ import subprocess
 import sys
 from importlib.util import cache_from_source
 
-from headrace.sandbox_agents.guests import inside
-from headrace.sandbox_agents.toolchains import KIT
-
-_LOADER = (f"{KIT}/lib/loader", "--library-path", f"{KIT}/lib")
-COMMAND = (*_LOADER, f"{KIT}/python", "-X", "utf8", "-B", "-c", f"from {inside.__name__} import main; main()")
+from headrace.sandbox_agents.guests import inside  # noqa: F401
+from headrace.sandbox_agents.toolchains import KIT, KIT_LOADER
 
 
 def pack(folder: str) -> None:
@@ -33,7 +30,7 @@ def pack(folder: str) -> None:
     with open(f"{folder}/python._pth", "w") as search:
         search.write("modules\n")
     with open(os.open(f"{folder}/bin/bash", os.O_WRONLY | os.O_CREAT, 0o755), "w") as script:
-        script.write(f'#!/bin/sh\nexec {" ".join(_LOADER)} {KIT}/bash "$@"\n')
+        script.write(f'#!/bin/sh\nexec {" ".join(KIT_LOADER)} {KIT}/bash "$@"\n')
 
 
 def _copy_modules(folder: str) -> list[str]:

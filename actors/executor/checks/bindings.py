@@ -13,6 +13,7 @@ from headrace.actors.executor.hooks import Perform
 from headrace.locks import KeyedLock
 from headrace.messages.base import encode
 from headrace.messages.verification import Binding, Checking
+from headrace.sandbox_agents.output import masked
 from headrace.sandbox_agents.tree.scanning import written
 from headrace.sandbox_agents.wire import Spec
 
@@ -35,7 +36,7 @@ class Capture:
             git=self.sight.git.identity,
             roots=_hash(spec.workspace),
             command=_hash(spelled, checking.lanes, checking.policy),
-            environment=_hash(self.toolchain.environment, spec.confined, spec.deny_network),
+            environment=_hash(self.toolchain.environment, spec.confined, spec.deny_network, _given(spec)),
             toolchain=self.toolchain.identity(programs(command)),
         )
 
@@ -88,6 +89,12 @@ def traces(before: Sight, after: Sight, earlier_outputs: set[bytes]) -> tuple[li
         else:
             outputs.append(path)
     return disturbed, outputs
+
+
+def _given(spec: Spec) -> tuple[object, ...]:
+    """The image and the injected variables. A secret's value goes into no hash that is stored."""
+    variables = {name: masked(value, spec.secrets) for name, value in spec.variables.items()}
+    return spec.guest and spec.guest.image, variables, bool(spec.proxy)
 
 
 def _overfull(sizes: list[int]) -> bool:

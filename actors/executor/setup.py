@@ -1,0 +1,121 @@
+"""`[sandbox] setup`: commands that run once for each run on each host, before its first call there."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from headrace import ids
+from headrace.actors.calls import Job
+from headrace.actors.executor.ceiling import Grant
+from headrace.actors.executor.copies import Copies
+from headrace.actors.executor.folders import Folders
+from headrace.actors.executor.link import Link, SandboxLostError
+from headrace.actors.executor.setup_cache import SetupCache, read_inputs
+from headrace.actors.executor.specs import Specs
+from headrace.errors import SetupError
+from headrace.locks import KeyedLock
+from headrace.messages.base import encode
+from headrace.messages.entries import Outcome, Returned
+from headrace.messages.revision import Workspace
+from headrace.messages.sandbox import SandboxPolicy
+from headrace.sandbox_agents import wire
+from headrace.sandbox_agents.output import with_notes
+
+log = logging.getLogger("headrace")
+
+_SHOWN_CHARS = 4000
+
+Show = Callable[[str], None]
+
+
+class Setups:
+    def __init__(self, folders: Folders, specs: Specs, link: Link, copies: Copies) -> None:
+        self._copies = copies
+        self._folders = folders
+        self._specs = specs
+        self._link = link
+        self._cache = SetupCache(folders.data / "setups")
+        self._running = KeyedLock()
+
+    async def before(
+        self, job: Job, workspace: Workspace, perform: Callable[[], Awaitable[Outcome]], *, is_read: bool
+    ) -> Outcome:
+        """With `is_read`, the model reads this call's result, which then gets what it has not been told yet."""
+        grant = self._specs.grant(workspace.policy)
+        if not (grant.policy.setup or grant.narrowed):
+            return await perform()
+        mark = await self._ensure(job.run, grant, workspace.in_place is not None, job.live.write)
+        outcome = await perform()
+        if is_read and isinstance(outcome, Returned) and mark.exists() and (untold := mark.read_text()):
+            mark.write_text("")
+            return replace(outcome, text=with_notes(outcome.text, untold.split("\0")))
+        return outcome
+
+    async def _ensure(self, run: str, grant: Grant, in_place: bool, show: Show) -> Path:
+        """Returns the mark that it was done for this copy of the run's files, which holds the notes for the model."""
+        policy = grant.policy
+        done = (policy.setup, policy.backend, policy.image, grant.narrowed, self._copies.generation(run))
+        mark = self._folders.private(run) / "setup" / ids.digest(encode(done))
+        async with self._running(run):
+            if not mark.exists():
+                notes = [grant.narrowed] if grant.narrowed else []
+                if policy.setup and (failure := await self._set_up(run, policy, in_place, show)):
+                    notes.append(f"The sandbox's setup failed, so dependencies may be missing. {failure}")
+                for note in notes:
+                    log.warning("Run %s: %s", run, note.partition("\n")[0])
+                mark.parent.mkdir(exist_ok=True)
+                mark.write_text("\0".join(notes))
+        return mark
+
+    async def _set_up(self, run: str, policy: SandboxPolicy, in_place: bool, show: Show) -> str | None:
+        """Returns why it failed."""
+        is_open = not (policy.deny_network or policy.allow_hosts)
+        wider = policy if is_open else replace(policy, allow_hosts=policy.allow_hosts + policy.setup_hosts)
+        try:
+            if in_place or not policy.setup_files:
+                return await self._perform(run, self._specs.spec(run, wider, in_place=in_place), policy, show)
+            return await self._from_cache(run, policy, wider, show)
+        except SandboxLostError:
+            return "The sandbox process died."
+        except (SetupError, OSError) as error:
+            return str(error)
+
+    async def _from_cache(self, run: str, policy: SandboxPolicy, wider: SandboxPolicy, show: Show) -> str | None:
+        """What is cached is made from the key's own inputs, in a sandbox that holds nothing else of any run."""
+        own = self._specs.spec(run, policy, in_place=False)
+        inputs = await asyncio.to_thread(read_inputs, Path(own.workspace), policy.setup_files)
+        clean = self._specs.spec(run, self._specs.unshared(wider), in_place=False)
+        recipe = (
+            *(policy.setup, policy.backend, clean.guest and clean.guest.image, clean.readable, clean.variables),
+            *(clean.deny_network, wider.allow_hosts, policy.credentials),
+        )
+        async with self._cache.entry(recipe, inputs) as entry:
+            clean = replace(clean, workspace=str(entry.workspace), private=str(entry.private))
+            if not entry.is_built:
+                await asyncio.to_thread(entry.begin, inputs)
+                if failure := await self._perform(run, clean, policy, show):
+                    return f"It ran in a folder with only the `setup_files`, so that it could be cached. {failure}"
+                await asyncio.to_thread(entry.finish)
+            copy = wire.Transplant({clean.workspace: own.workspace, clean.home: own.home})
+            return await self._perform(run, replace(own, lent=tuple(copy.folders)), policy, show, copy)
+
+    async def _perform(
+        self, run: str, spec: wire.Spec, policy: SandboxPolicy, show: Show, copy: wire.Transplant | None = None
+    ) -> str | None:
+        """In a cell of its own, which then ends: no process may keep the setup's network."""
+        cell, secs = f"{run} setup", policy.setup_timeout_secs
+        try:
+            for action in [copy] if copy else map(wire.Command, policy.setup):
+                named = f"`{action.command}`" if isinstance(action, wire.Command) else ""
+                show(f"[Setup: {named or 'from the cache'}]\n")
+                match await self._link.perform(cell, spec, action, secs, show):
+                    case wire.Refused(cause):
+                        return cause
+                    case wire.Done(text, is_error=True):
+                        return f"{named} did not succeed.\n{text[-_SHOWN_CHARS:]}".lstrip().replace("\0", "")
+            return None
+        finally:
+            await self._link.perform(cell, spec, wire.Close(), secs, show)
