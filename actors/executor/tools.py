@@ -10,11 +10,12 @@ import msgspec
 from headrace import subjects
 from headrace.actors.calls import Job
 from headrace.actors.executor import errands, hooks
-from headrace.actors.executor.code import run_code
+from headrace.actors.executor.code import NO_PIPES, run_code
 from headrace.actors.executor.copies import Copies
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.link import Link, SandboxLostError
 from headrace.actors.executor.servers import Servers
+from headrace.actors.executor.setup import Setups
 from headrace.actors.executor.skills import SkillFiles
 from headrace.actors.executor.specs import Specs
 from headrace.actors.site import Site
@@ -61,6 +62,7 @@ class Tools:
         self.servers = Servers(site.options, link, home)
         self._space = subjects.bucket_space("executor", site.options.pools.executor)
         self._copies = Copies(folders, Shelf(site.deployment.blobs, self._space))
+        self._setups = Setups(folders, specs, link, self._copies)
         self._skills = SkillFiles(folders, site.deployment.blobs, self._space)
         self._checker: Checker | None = None
 
@@ -84,6 +86,8 @@ class Tools:
                 f"This run works in {workspace.in_place}, and its executor was not started with that folder. "
                 "Start it with --workspace.",
             )
+        if refusal := self._specs.grant(workspace.policy).refusal:
+            return Failed(order.call, "sandbox_refused", refusal)
         arguments = None
         try:
             if not isinstance(order, CallHook) and order.tool in _ARGUMENTS:
@@ -93,7 +97,9 @@ class Tools:
                 return Returned(order.call, invalid_arguments(error), True, home=self._home, invalid=True)
         end_jobs = partial(self._in_sandbox, job, self._spec(job.run, workspace), wire.Close(), 0)
         on_files = partial(self._on_files, job, order, workspace, arguments)
-        return await self._copies.around(job.run, order, workspace, end_jobs, on_files)
+        is_read = isinstance(order, CallTool) and arguments is not None
+        set_up = partial(self._setups.before, job, workspace, on_files, is_read=is_read)
+        return await self._copies.around(job.run, order, workspace, end_jobs, set_up)
 
     async def _on_files(
         self, job: Job, order: CallTool | CallHook | Locate, workspace: Workspace, arguments: builtin.Arguments | None
@@ -149,7 +155,7 @@ class Tools:
         for _ in range(_REPLAYS if job.order.replay_safe else 1):
             try:
                 if isinstance(work, RunPython):
-                    return await run_code(work.code, spec.tmp, job.nested, perform)
+                    return await run_code(work.code, spec.tmp, job.nested, perform) if spec.shares_pipes else NO_PIPES
                 return await perform(work)
             except SandboxLostError:
                 continue
