@@ -1,6 +1,7 @@
 """The client: submit tasks, wait for results, follow activity, and read runs."""
 
 from headrace.client.activity import Event
+from headrace.client.actors import QueueDepth
 from headrace.client.blocking import BlockingClient
 from headrace.client.client import Client
 from headrace.client.results import TypedResult
@@ -8,5 +9,20 @@ from headrace.client.revisions import Release
 from headrace.client.runs import RunSummary, RunView
 from headrace.client.stalls import Stall
 from headrace.client.tasks import Ticket
+from headrace.messages.presence import Presence
+from headrace.messages.sql import Rows
 
-__all__ = ["BlockingClient", "Client", "Event", "Release", "RunSummary", "RunView", "Stall", "Ticket", "TypedResult"]
+__all__ = [
+    "BlockingClient",
+    "Client",
+    "Event",
+    "Presence",
+    "QueueDepth",
+    "Release",
+    "Rows",
+    "RunSummary",
+    "RunView",
+    "Stall",
+    "Ticket",
+    "TypedResult",
+]
