@@ -141,12 +141,13 @@ async def test_what_code_and_its_nested_calls_write_is_kept(session):
 
 
 async def test_a_child_that_shares_the_workspace_hands_its_snapshot_up(session):
-    sheet = "---\ndescription: Writes.\n---\nWrite."
-    async with session({"agents/writer.md": sheet}) as work:
+    sheet = "---\ndescription: Writes.\ntools: bash\n---\nWrite."
+    async with session({".headrace/agents/writer.md": sheet}) as work:
         await work.turn("echo parent >f")
         work.lose_disk()
         work.replies += [call("writer", task="Add."), call("bash", command="echo child >>f"), "added"]
         assert "was restored" in await work.turn()
+        assert (await work.client.show(work.run)).children
         assert await work.client.read_file(work.run, "f") == b"parent\nchild\n"
         assert await work.turn("cat f") == "parent\nchild\n"
 
