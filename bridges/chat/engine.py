@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
 from headrace import ids
-from headrace.bridges.chat import results
 from headrace.bridges.chat.inbox import Inbox
 from headrace.bridges.chat.outbox import Outbox
 from headrace.bridges.chat.platform import Platform
 from headrace.bridges.chat.progress import Progress
 from headrace.bridges.chat.records import Records
+from headrace.bridges.chat.results import Sorter
 from headrace.bridges.chat.scene import Scene
 from headrace.bridges.hosting import Host
 from headrace.messages.bridges import Chat
@@ -23,5 +23,5 @@ async def connect(host: Host, platform: Platform, settings: Chat) -> AsyncIterat
     async with aclosing(Progress(host.client, platform)) as progress:
         scene = Scene(host.client, platform, settings, settings.agent or host.agent, records, progress)
         inbox = Inbox(scene)
-        await host.driver.consume([inbox.queue(), Outbox(scene).queue(), await results.queue(host.client, records)])
+        await host.driver.consume([inbox.queue(), Outbox(scene).queue(), await Sorter(host.client, records).queue()])
         yield inbox

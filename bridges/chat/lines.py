@@ -108,6 +108,8 @@ class Lines:
                 raise NotYet(min(max(now - delivery.stored.at, 1), _BACKOFF_SECS))
         while True:
             item = await self.records.next(f"{line}.>", cursor.position.done)
+            if item is None and wake > cursor.position.done:
+                raise NotYet(1)  # A cluster's new leader can answer before it has caught up.
             if item is None and not cursor.position.holder:
                 return
             # After the release comes one more look, for an item whose own wake-up still saw the claim.

@@ -1,16 +1,19 @@
-"""Picks out the results that name this bridge, and puts each in its channel's line."""
+"""Picks out the results that name this bridge, and puts each in its channel's line, in the order of their stream."""
 
+import asyncio
 import logging
+from contextlib import aclosing
 
 import msgspec
 
 from headrace import ids
 from headrace.bridges.chat.lines import insist
 from headrace.bridges.chat.records import Memo, Records, Reply, memo_key
+from headrace.bus import reader
 from headrace.bus.driver import Delivery, Queue
+from headrace.bus.jetstream import Stored
 from headrace.client import Client
 from headrace.errors import UsageError
-from headrace.locks import KeyedLock
 from headrace.messages.base import FORMAT, encode
 from headrace.messages.posts import Destination
 from headrace.messages.wire import Result
@@ -24,26 +27,55 @@ class _Addressed(msgspec.Struct):
     reply_to: str | None = None
 
 
-async def queue(client: Client, records: Records) -> Queue:
-    """It starts after the results that were there when the bridge first ran."""
-    bus, names, lock = client.deployment.bus, client.deployment.names, KeyedLock()
-    latest = await bus.last(names.result_stream, names.results)
-    start = await records.first(memo_key("start"), Memo(FORMAT, str(latest.seq if latest else 0)))
+class Sorter:
+    def __init__(self, client: Client, records: Records) -> None:
+        self._bus = client.deployment.bus
+        self._names = client.deployment.names
+        self._records = records
+        self._consumer = f"bridge~{records.bridge}"
+        self._lock = asyncio.Lock()
+        self._sorted = 0
+        """Every result up to this sequence is dealt with."""
+        self._streak: object = None
 
-    async def handle(delivery: Delivery) -> None:
+    async def queue(self) -> Queue:
+        """It starts after the results that were there when the bridge first ran."""
+        stream, subject = self._names.result_stream, self._names.results
+        latest = await self._bus.last(stream, subject)
+        start = await self._records.first(memo_key("start"), Memo(FORMAT, str(latest.seq if latest else 0)))
+        self._sorted = int(start.text)
+        return Queue(stream, self._consumer, subject, self._handle, insist, _WINDOW, after=self._sorted)
+
+    async def _handle(self, delivery: Delivery) -> None:
+        async with self._lock:
+            streak, self._streak = self._streak, None
+            if delivery.stored.seq > self._sorted:
+                if delivery.streak is not streak:
+                    await self._catch_up(delivery.stored.seq)
+                await self._sort(delivery.stored)
+            self._streak = delivery.streak
+
+    async def _catch_up(self, before: int) -> None:
+        """Another replica got the results in between, and may have died with them. They must not be overtaken."""
+        stream = self._names.result_stream
+        consumer = await self._bus.api(f"CONSUMER.INFO.{stream}.{self._consumer}")
+        after = max(self._sorted, consumer["ack_floor"]["stream_seq"])
+        if after + 1 < before:
+            async with aclosing(reader.read(self._bus, stream, self._names.results, after)) as results:
+                async for stored in results:
+                    if stored.seq >= before:
+                        break
+                    await self._sort(stored)
+
+    async def _sort(self, stored: Stored) -> None:
         try:
-            reply_to = msgspec.json.decode(delivery.stored.data, type=_Addressed).reply_to
-            if not reply_to or (to := Destination.parse(reply_to)).bridge != records.bridge:
-                return
-            result = msgspec.json.decode(delivery.stored.data, type=Result)
+            reply_to = msgspec.json.decode(stored.data, type=_Addressed).reply_to
+            if reply_to and (to := Destination.parse(reply_to)).bridge == self._records.bridge:
+                result = msgspec.json.decode(stored.data, type=Result)
+                await self._records.add(f"out.{to.line}.result.{_key(to, result)}", Reply(FORMAT, to.place, result))
         except (msgspec.DecodeError, UnicodeError, UsageError) as error:
-            log.warning("Result %d cannot be delivered: %s", delivery.stored.seq, error)
-            return
-        async with lock(to.line):
-            await records.add(f"out.{to.line}.result.{_key(to, result)}", Reply(FORMAT, to.place, result))
-
-    name = f"bridge~{records.bridge}"
-    return Queue(names.result_stream, name, names.results, handle, insist, _WINDOW, after=int(start.text))
+            log.warning("Result %d cannot be delivered: %s", stored.seq, error)
+        self._sorted = stored.seq
 
 
 def _key(to: Destination, result: Result) -> str:

@@ -313,6 +313,17 @@ def test_killed_in_the_middle_of_a_reply_another_replica_completes_it(world, cha
     assert_whole(world, thread)
 
 
+def test_results_keep_their_order_when_a_replica_dies_with_some_of_them(world, chat):
+    channel, first = chat.channel("open"), world.bridge
+    world.start_bridge()
+    first.send_signal(signal.SIGSTOP)  # The server goes on delivering to it.
+    for number in range(6):
+        world.client.run(f"echo {number}", 60, agent="helper", reply_to=f"{chat.name}:{channel}")
+    first.kill()
+    wait_for(lambda: len(chat.posted(channel)) == 6)
+    assert world.texts(channel) == [f"Echo: {number}" for number in range(6)]
+
+
 def test_a_missing_secret_stops_it_at_the_start(world, chat):
     env = world.cli._options()["env"] | {chat.required: ""}
     assert chat.required in world.cli("actor", chat.name, "--agent", world.agent, status=3, env=env).stderr

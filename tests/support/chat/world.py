@@ -59,7 +59,11 @@ class World:
 
     def reply(self, where, part=""):
         """The first post there that has this text."""
-        return wait_for(lambda: next((post for post in self.double.posted(where) if part in post.text), None))
+        try:
+            return wait_for(lambda: next((post for post in self.double.posted(where) if part in post.text), None))
+        except AssertionError:
+            logs = [path.read_text()[-2000:] for path in self.folder.glob("*.err")]
+            raise AssertionError(f"No {part!r} in {self.texts(where)[-5:]}. Logs: {logs}") from None
 
     def texts(self, where):
         return [post.text for post in self.double.posted(where)]
@@ -127,7 +131,8 @@ def start_world(double, folder: Path, settings=""):
         with patch.dict(os.environ, server.env("operator")):
             world.client = stack.enter_context(BlockingClient.connect())
         cli.ready(actors)
-        world.client.run("echo from before the bridge", 60, agent="helper", reply_to=f"{double.name}:{world.early}")
+        early = world.client.run("echo before the bridge", 60, agent="helper", reply_to=f"{double.name}:{world.early}")
+        assert early.state == "completed", early
         cli.env |= server.env(f"bridge-{double.name}")
         world.start_bridge()
         yield world
