@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from headrace.bus.credentials import inbox_prefix
-from headrace.bus.grants import USER_INFO, badge
+from headrace.bus.grants import USER_INFO, badge, last_of
 from headrace.bus.roles import Rights, Scope, rights_of, role_of
+from headrace.subjects import Subjects
 
 _HEADER = "# Written by `headrace keys`. It holds no secret. Use it so: accounts { include THIS_FILE }\n"
 _PULL_RESPONSE = {"response_type": "stream", "response_threshold": "30s"}
@@ -37,8 +38,16 @@ def accounts(public_keys: Mapping[str, str], scope: Scope, quota_bytes: int = 0)
         for (kind, subject), importers in exports.items()
     ]
     jetstream = {"max_file": quota_bytes} if quota_bytes else "enabled"
-    every = {home: {"jetstream": jetstream, "users": users, "exports": exported}, **others}
+    main = {"jetstream": jetstream, "users": users, "exports": exported, "mappings": _direct_gets(scope.names)}
+    every = {home: main, **others}
     return _HEADER + "".join(f'"{name}": {json.dumps(each, indent=1)}\n' for name, each in every.items())
+
+
+def _direct_gets(names: Subjects) -> dict[str, str]:
+    shard, run, *lane = (f"{{{{wildcard({number})}}}}" for number in range(1, 7))
+    asked, got = names.entries("*", "*", "*.*.*.*"), names.entries(shard, run, ".".join(lane))
+    streams = map(names.run_stream, range(names.shards))
+    return {last_of(names.root, stream, asked): f"$JS.API.DIRECT.GET.{stream}.{got}" for stream in streams}
 
 
 def _user(key: str, public: str, rights: Rights, scope: Scope) -> dict[str, object]:

@@ -39,6 +39,15 @@ def badge(root: str, key: str) -> str:
     return f"{root}.key.{key}"
 
 
+def last_of(root: str, stream: str, subject: str) -> str:
+    """A direct get by another name, for a permission that has a `*` before its end.
+
+    To a permission, `*` covers the token `>`, and server 2.10 answers a get that has one there with any message.
+    The mapping from this name to the get does not take that token.
+    """
+    return f"{root}.last.{stream}.{subject}"
+
+
 def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
     wild = {"*": r"[^.]+", ">": r".+"}
     return re.compile("|".join(r"\.".join(wild.get(t) or re.escape(t) for t in each.split(".")) for each in patterns))

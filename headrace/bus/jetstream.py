@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from headrace.bus import EMBEDDED_NAME
-from headrace.bus.grants import USER_INFO, ForbiddenError, Grants, forbidden
+from headrace.bus.grants import USER_INFO, ForbiddenError, Grants, forbidden, last_of
 from headrace.errors import HeadraceError, SetupError, UnavailableError
 
 log = logging.getLogger("headrace")
@@ -181,13 +181,17 @@ class Bus:
     async def last(self, stream: str, subject: str) -> Stored | None:
         if self.may_read(stream):
             return await self._get(stream, {"last_by_subj": subject})
-        if self.may(f"$JS.API.DIRECT.GET.{stream}"):
-            return await self._get_direct(stream, subject, {"last_by_subj": subject})
-        return await self._get_direct(f"{stream}.{subject}", subject, None)
+        if self.may(request := f"$JS.API.DIRECT.GET.{stream}"):
+            return await self._get_direct(request, subject, {"last_by_subj": subject})
+        if self.grants and self.may(alias := last_of(self.grants.root, stream, subject)):
+            return await self._get_direct(alias, subject, None)
+        return await self._get_direct(f"{request}.{subject}", subject, None)
 
     async def next(self, stream: str, subject: str, after: int) -> Stored | None:
         query = {"next_by_subj": subject, "seq": after + 1}
-        return await (self._get(stream, query) if self.may_read(stream) else self._get_direct(stream, subject, query))
+        if self.may_read(stream):
+            return await self._get(stream, query)
+        return await self._get_direct(f"$JS.API.DIRECT.GET.{stream}", subject, query)
 
     async def last_seq(self, subject: str) -> int:
         """From the stream's leader, with only the right to write there: a refused append tells it."""
@@ -270,12 +274,12 @@ class Bus:
         assert message
         return Stored(message.subject, message.seq, _unix_secs(message.time), message.data)
 
-    async def _get_direct(self, where: str, subject: str, query: Mapping[str, Any] | None) -> Stored | None:
+    async def _get_direct(self, request: str, subject: str, query: Mapping[str, Any] | None) -> Stored | None:
         """The only read that permissions can limit to a subject. In a cluster, a follower that lags may answer it.
 
         A key that may write on the subject learns from the leader what it must find. Others may see an older state.
         """
-        request, data = f"$JS.API.DIRECT.GET.{where}", msgspec.json.encode(query) if query else b""
+        data = msgspec.json.encode(query) if query else b""
         self.require(request)
         checked = self.clustered and self.may(subject) and not {"*", ">"} & set(subject.split("."))
         start = query.get("seq", 0) if query else 0

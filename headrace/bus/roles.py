@@ -11,7 +11,7 @@ from operator import or_
 from typing import assert_never
 
 from headrace import subjects
-from headrace.bus.grants import matcher
+from headrace.bus.grants import last_of, matcher
 from headrace.subjects import Subjects
 
 
@@ -55,7 +55,7 @@ ROLES = {
     "model": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.CALL_MODELS)),
     "host": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.HOST)),
     "recorder": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.RECORD)),
-    "bridge": Role((*_USE, Can.BRIDGE)),
+    "bridge": Role((*_USE, Can.POST, Can.BRIDGE)),
     "up": Role(tuple(can for can in Can if can is not Can.ADMINISTER)),
     "admin": Role(tuple(Can)),
 }
@@ -135,7 +135,7 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
         return [names.entries("*", lane=pattern) for pattern in patterns]
 
     def lasts(*patterns: str) -> list[str]:
-        return [f"$JS.API.DIRECT.GET.{stream}.{each}" for stream in runs for each in lanes(*patterns)]
+        return [last_of(names.root, stream, each) for stream in runs for each in lanes(*patterns)]
 
     def present(kind: str, pool: str = "*") -> Rights:
         return Rights([names.presence(kind, pool)], [names.roll_call, names.drain(kind, pool)])
@@ -165,7 +165,7 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
         case Can.ANSWER:
             return Rights([names.answers], [f"{names.root}.refused.*"])
         case Can.READ_RUNS:
-            queues = (names.index_stream, names.task_stream, names.result_stream)
+            queues = (names.index_stream, names.task_stream, names.answer_stream, names.result_stream)
             looks = [f"$JS.API.STREAM.MSG.GET.{names.bridge_stream(kind)}" for kind in scope.bridges]
             buckets = [f"$JS.API.STREAM.MSG.GET.OBJ_{bucket}" for bucket in (bodies, outputs, *files)]
             asking = ["$JS.API.INFO", "$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.*", *looks, *buckets]
@@ -190,7 +190,6 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
             return (
                 Rights([*said, *index, *adopting])
                 | _writing(bodies, outputs, *files)
-                | _reading(names.answer_stream)
                 | present("supervisor")
                 | _acking([*runs, names.task_stream, names.answer_stream], "*")
             )

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from headrace.config.diagnostics import Diagnostic, Level, closest
 from headrace.config.sifting import RESTRICTING, Sifted, sift
+from headrace.messages.sandbox import GUESTS
 
 OFF = ("0", "false", "off", "no")
 ON = ("1", "true", "on", "yes")
@@ -36,6 +37,10 @@ def _either(word_on: str, on: object, word_off: str, off: object) -> Callable[[s
     return parse
 
 
+def _backend(text: str) -> object:
+    return text.lower() if text.lower() in GUESTS else _either("default", "default", "local", "local")(text)
+
+
 VARIABLES = {
     "HEADRACE_HOME": Variable("Holds the global settings and resources, trust, and data. By default `~/.headrace`."),
     "HEADRACE_CONFIG": Variable("A file to read in place of the project's `headrace.toml`. It needs no trust."),
@@ -44,7 +49,7 @@ VARIABLES = {
     "HEADRACE_AUTONOMY": Variable("A preset.", "autonomy"),
     "HEADRACE_SELF_REVIEW": Variable("A mode.", "self_review"),
     "HEADRACE_SANDBOX": Variable(
-        "`default` or `on`; `local` or `off`.", "sandbox.backend", _either("default", "default", "local", "local")
+        "`default` or `on`; `container`; `microsandbox`; `local` or `off`.", "sandbox.backend", _backend
     ),
     "HEADRACE_SANDBOX_NETWORK": Variable(
         "`allow` or `on`; `deny` or `off`.", "sandbox.deny_network", _either("allow", False, "deny", True)
@@ -60,6 +65,10 @@ VARIABLES = {
     ),
     "BRAVE_SEARCH_API_KEY": Variable("The key for Brave's search."),
     "TAVILY_API_KEY": Variable("The key for Tavily's search."),
+    "SLACK_BOT_TOKEN": Variable("The token of the [Slack](slack.md) app's bot."),
+    "SLACK_APP_TOKEN": Variable("Its app-level token, for Socket Mode."),
+    "SLACK_SIGNING_SECRET": Variable("Its signing secret, for the Events API."),
+    "SLACK_API_URL": Variable("In place of `https://slack.com/api`."),
     "HEADRACE_ROOT": Variable("The default of `--root`."),
     "HEADRACE_REPLICAS": Variable("The default of `provision --replicas`."),
     "HEADRACE_DRAIN_SECS": Variable("The default of `--drain-secs`."),

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import asynccontextmanager
+from itertools import product
 
 import pytest
 from nats.js.errors import APIError
@@ -17,7 +18,8 @@ from tests.support.waiting import lines
 pytestmark = pytest.mark.asyncio
 
 RUN = "headrace.run.0.00000000000000000000"
-GET = "$JS.API.DIRECT.GET.HEADRACE_RUNS_0"
+OTHER_RUN = "headrace.run.7.00070000000000000000"
+GET = "headrace.last.HEADRACE_RUNS_0"
 
 
 @asynccontextmanager
@@ -43,18 +45,19 @@ async def test_a_reply_subject_carries_nothing_out_of_an_executors_account(keyed
         assert (await heard.next_msg(10)).data == b"from within"
 
 
-async def test_a_direct_get_gives_no_other_lane_whatever_its_wildcards_or_body(keyed):
-    async with keyed.connection("executor-gpu") as executor, keyed.connection("admin") as admin:
-        await executor.jetstream().publish(f"{RUN}.fact.executor.gpu.1", b"own")
-        seq = (await admin.jetstream().publish(f"{RUN}.fact.model.default.0", b"private")).seq
-        bodies = [b"", b'{"seq": %d}' % seq, b'{"last_by_subj": ">"}', b'{"multi_last": [">"]}']
-        answers = {
-            (await executor.request(f"{GET}.headrace.run.{run}.fact.executor.gpu.{last}", body, 10)).data
-            for run in ("0.*", "*.*", "0.>", ">.>")
-            for last in ("1", "*", ">")
-            for body in bodies
-        }
-    assert answers == {b"own", b""}
+@pytest.mark.parametrize(("key", "lane"), [("executor-gpu", "fact.executor.gpu"), ("submitter", "order.client.all")])
+async def test_a_direct_get_gives_no_other_lane_whatever_its_wildcards_or_body(keyed, key, lane):
+    async with keyed.connection(key) as confined, keyed.connection("admin") as admin:
+        await admin.jetstream().publish(f"{OTHER_RUN}.{lane}.1", b"own")
+        seq = (await admin.jetstream().publish(f"{OTHER_RUN}.fact.model.default.0", b"private")).seq
+        answers = await confined.subscribe(inbox := confined.new_inbox())
+        for run, last in product(("7.*", "*.*", "7.>", ">.>", ">.x"), ("1", "*", ">")):
+            for body in (b"", b'{"seq": %d}' % seq, b'{"last_by_subj": ">"}', b'{"multi_last": [">"]}'):
+                await confined.publish(f"headrace.last.HEADRACE_RUNS_7.headrace.run.{run}.{lane}.{last}", body, inbox)
+        await confined.request(f"headrace.last.HEADRACE_RUNS_7.{OTHER_RUN}.{lane}.1", timeout=10)
+        await confined.flush()
+        assert {(await answers.next_msg()).data for _ in range(answers.pending_msgs)} == {b"own", b""}
+        await admin.jetstream().purge_stream("HEADRACE_RUNS_7")
 
 
 @pytest.mark.parametrize("subject", [f"{RUN}.fact.executor.gpu.2", "$O.HEADRACE_FILES_gpu.M.x"])

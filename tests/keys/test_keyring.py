@@ -30,6 +30,17 @@ def test_running_it_again_keeps_every_key_even_one_whose_seed_has_left(tmp_path)
     assert issue(tmp_path, "headrace", remove=["executor-arm"]).keys == first.keys
 
 
+def test_a_quota_is_remembered_and_is_the_accounts(tmp_path):
+    async def quota():
+        async with keyed.client("supervisor") as client:
+            return (await client.deployment.bus.api("INFO"))["limits"]["max_storage"]
+
+    issue(tmp_path / "keys", "headrace", quota_bytes=50 << 20)
+    with KeyedServer(tmp_path) as keyed:
+        keyed.provision()
+        assert asyncio.run(quota()) == 50 << 20
+
+
 def test_a_mistake_changes_nothing(tmp_path):
     issue(tmp_path, "headrace")
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}

@@ -52,7 +52,8 @@ TRIES = {
 NEVER_FOR_THE_CONFINED = [
     *(f"{API}.DIRECT.GET.{stream}" for stream in ("HEADRACE_RUNS_0", "HEADRACE_INDEX", "HEADRACE_TASKS")),
     *(f"{API}.DIRECT.GET.OBJ_HEADRACE_{bucket}" for bucket in ("BODIES", "UPLOADS", "FILES_default")),
-    *(f"{API}.DIRECT.GET.HEADRACE_RUNS_0.{RUN}.{lane}" for lane in (">", "fact.model.default.0", "fact.executor.*.0")),
+    *(f"{API}.DIRECT.GET.HEADRACE_RUNS_0.{RUN}.{lane}" for lane in ("fact.executor.gpu.0", "order.client.all.k")),
+    *(f"headrace.last.HEADRACE_RUNS_0.{RUN}.{lane}" for lane in (">", "fact.model.default.0", "fact.executor.*.0")),
     *(f"{API}.CONSUMER.MSG.NEXT.HEADRACE_RUNS_0.{name}" for name in ("supervisor", "executor~default~any")),
     *(f"$JS.ACK.HEADRACE_RUNS_0.{name}.1.1.1.1.0" for name in ("supervisor", "executor~default~any")),
     "$JS.ACK.HEADRACE_RUNS_0.supervisor.HEADRACE_RUNS_0.executor~gpu~any.1.1.0",
