@@ -207,6 +207,18 @@ def test_init_prints_the_manifest_and_doctor_checks_the_app(cli):
         assert finding() == (False, "The Slack app lacks the scopes files:read. Add them, and install it again.")
 
 
+def test_up_hosts_the_bridge_of_its_settings_and_tells_of_its_trouble(cli, model, make_agent):
+    model.script = ["Hello."]
+    agent = make_agent({"headrace.toml": '\ufeff[bridges.slack]\r\nallow = ["uann"]\r\n'})
+    with SocketDouble().running() as slack:
+        slack.refuse_sockets = 1000
+        cli.env |= slack.env
+        cli.serve("up", "--agent", agent, "--model", "openai/scripted", "--without", "executor,recorder")
+        assert "socket to Slack" in cli("actors", "--agent", agent).stdout
+        slack.refuse_sockets = 0
+        reply(slack, slack.say(slack.channel(), "Hi."), "Hello.")
+
+
 def test_every_kind_of_key_in_the_bridges_stream_is_on_the_page_of_subjects(bridged, stack):
     host = bridged(slack := SlackDouble())
     reply(slack, slack.say(slack.channel(), "say approval"), "Ship.")
