@@ -20,7 +20,7 @@ STEPS = 4
 LARGE = 300_000
 
 
-def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, model, agent, tmp_path):
+def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, model, agent, tmp_path, monkeypatch):
     # Not in a workspace, which can be put back to an earlier state.
     notes, outside = tmp_path / "notes", tmp_path / "outside"
     outside.mkdir()
@@ -32,16 +32,22 @@ def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, mo
             return f"Did {task}."
         if step % 2:
             return call("note", path=str(notes), text=f"{task}.{step}")
-        return call("bash", command=f"echo {task}.{step} >> {outside}/log")
+        return call("bash", command=f"echo {task}.{step} | tee -a {outside}/log file")
 
     model.script = script
-    with Cluster(tmp_path) as cluster:
-        where = ("--nats", cluster.url, "--agent", agent, "--model", "openai/scripted")
-        cli("provision", "--nats", cluster.url, "--replicas", 3)
-        actors = [cli.spawn("up", *where, "--data", tmp_path / name) for name in ("a", "b")]
+    with Cluster(tmp_path, keys=True) as cluster:
+        cluster.keyed.provision(replicas=3)
+        assert {stream["config"]["num_replicas"] for stream in cluster.nodes[0].streams().values()} == {3}
+        actors = []
+        for name in "ab":
+            cli.env |= cluster.keyed.env("up")
+            actors += [cli.spawn("actor", "supervisor,model,host", "--agent", agent, "--model", "openai/scripted")]
+            cli.env |= cluster.keyed.env("executor-default")
+            actors += [cli.spawn("actor", "executor", "--agent", agent, "--data", tmp_path / name)]
         for process in actors:
             cli.ready(process)
 
+        monkeypatch.setenv("NATS_NKEY", cluster.keyed.env("operator")["NATS_NKEY"])
         with BlockingClient.connect(cluster.url) as client:
             names, accepted, results = count(), [], {}
 

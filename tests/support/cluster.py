@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from urllib.request import urlopen
 
 from headrace.bus.embedded.binary import find_server
+from headrace.bus.keyring import issue
+from tests.support.keys import Keyed, include_accounts
 from tests.support.processes import free_port
 from tests.support.waiting import wait_for
 
@@ -70,13 +72,21 @@ class Node:
 
 
 class Cluster:
-    """`with Cluster(folder) as cluster:` has a leader. `settings` go into each node's configuration."""
+    """`with Cluster(folder) as cluster:` has a leader. `settings` go into each node's configuration.
 
-    def __init__(self, folder, size=3, **settings):
+    With `keys`, it has the permissions from `headrace keys`, and `keyed` signs in.
+    """
+
+    def __init__(self, folder, size=3, *, keys=False, **settings):
         self.nodes = [Node(folder, f"n{number}") for number in range(size)]
         self.url = ",".join(node.url for node in self.nodes)
         for node in self.nodes:
             node.configure(self.nodes, settings)
+        if keys:
+            issue(folder / "keys", "headrace")
+            self.keyed = Keyed(folder, self.url)
+            for node in self.nodes:
+                include_accounts(node.config)
 
     def __enter__(self):
         try:
