@@ -41,7 +41,8 @@ def sign_in(*, in_url: bool) -> Options:
             return {"token": _value("NATS_TOKEN")}
         case ["NATS_USERNAME"]:
             return {"user": _value("NATS_USERNAME"), "password": os.environ["NATS_PASSWORD"]}
-    return {}
+        case _:
+            return {}
 
 
 def encryption() -> Options:

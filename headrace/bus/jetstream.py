@@ -352,7 +352,8 @@ class Bus:
         # Not `connection.request`: its `wait_for` can swallow a cancellation on Python 3.11.
         loop = asyncio.get_running_loop()
         inbox = f"{self._inbox}.{next(self._tokens)}"
-        future = self._waiting[inbox] = loop.create_future()
+        future: asyncio.Future[Msg | None] = loop.create_future()
+        self._waiting[inbox] = future
         timer = loop.call_later(REQUEST_TIMEOUT_SECS, self._answer, inbox, None)
         try:
             await self.connection.publish(subject, data, inbox, headers)

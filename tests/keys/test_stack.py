@@ -90,6 +90,9 @@ def test_a_stack_works_with_each_process_on_its_own_key_and_stores_no_secret(cli
         assert json.loads(example.stdout)["run_id"] == run, example.stderr
         assert run in cli("sql", "select * from runs").stdout
         assert "executor" in cli("actors").stdout
+        assert "large.txt" in cli("files", run).stdout
+        cli("fork", run)
+        cli("retire", run)
 
     for actor in actors:
         assert "refuses this key" not in actor.err.read_text()
@@ -108,6 +111,37 @@ def test_up_and_run_work_on_one_key_that_cannot_create_streams(cli, model, tmp_p
         assert "Run `headrace provision`" in cli("run", "Go.", "--model", "openai/scripted", status=3).stderr
         keyed.provision()
         assert cli.json("run", "Go.", "--model", "openai/scripted")["response"] == "Done."
+
+
+@pytest.mark.asyncio
+async def test_a_run_moves_among_executors_inside_and_outside_the_account(keyed, model, make_agent, tmp_path):
+    model.script = [
+        call("bash", command="echo kept > f"),
+        call("request_approval", action="Go on."),
+        call("bash", command="cat f"),
+        "Done.",
+    ]
+    agent = load_agent(make_agent(), model=model.endpoint)
+
+    def executor(connection, name):
+        return serve(connection, Options(data=tmp_path / name, name=name, drain_secs=0), ["executor"])
+
+    async with (
+        keyed.client("up") as inside,
+        keyed.client("submitter") as submitter,
+        keyed.connection("approver") as approver,
+        keyed.connection("executor-default") as outside,
+        serve(inside.connection, Options(agent=agent, drain_secs=0), ["supervisor", "model"]),
+    ):
+        await agent.publish(inside.deployment)
+        async with executor(outside, "first"):
+            waiting = await submitter.run("Go.", 30)
+        results = await approver.subscribe("headrace.results")
+        async with executor(inside.connection, "second"), executor(outside, "third"):
+            answer = {"run_id": waiting.run_id, "request_id": waiting.requests[0].request_id, "approved": True}
+            await approver.jetstream().publish("headrace.answers", json.dumps(answer).encode())
+            assert json.loads((await results.next_msg(30)).data)["response"] == "Done."
+    assert "kept" in model.requests[-1].messages[-1]["content"]
 
 
 def test_keys_that_are_kept_apart_work_on_a_cluster(model, tmp_path):
