@@ -180,7 +180,7 @@ class Copies:
             log.warning("The workspace of run %s cannot be saved: %s.", run, after.unsaved)
         saved = structs.replace(marker.saved, files=structs.replace(after, serial=after.serial + 1))
         marker = structs.replace(marker, saved=saved)
-        with suppress(OSError):  # On a full disk. With no marker, the next call restores what was just saved.
+        with suppress(OSError):  # On a full disk. With an outdated marker, the next call restores this snapshot.
             self._mark(run, marker)
         return marker
 

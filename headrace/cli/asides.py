@@ -4,6 +4,7 @@ from textwrap import shorten
 
 from headrace.messages import entries
 from headrace.messages.base import encode
+from headrace.run.files import UNSAVED
 from headrace.run.hooks import LOST
 from headrace.run.people import verdict as decision
 
@@ -26,6 +27,15 @@ def aside(body: entries.Body) -> str | None:
             return "Retired."
         case _:
             return None
+
+
+def of_files(body: entries.Body) -> str:
+    """What a call's outcome says of the workspace, beyond the snapshot that it took."""
+    if not (isinstance(body, entries.Returned | entries.Hooked | entries.Located) and body.saved):
+        return ""
+    unsaved = body.saved.files.unsaved
+    notes = (body.saved.restored, unsaved and UNSAVED.format(unsaved))
+    return "\n".join(note.removeprefix("[").removesuffix("]") for note in notes if note)
 
 
 def hook_verdict(order: entries.CallHook, outcome: entries.Hooked | entries.Unknown) -> str:

@@ -11,9 +11,10 @@ from headrace.cli.settling import Settler
 from headrace.cli.target import Target
 from headrace.cli.waiting import Waiter
 from headrace.client import Ticket, forks
-from headrace.client.files import FileInfo, Version, versions
+from headrace.client.files import FileInfo, StepInfo, Version, steps_of, versions
 from headrace.errors import UsageError
 
+_SAID_CHARS = 80
 _GIT_WARNING = (
     "The export has a .git folder that commands could write in. Read its config and hooks before you run Git."
 )
@@ -28,13 +29,16 @@ class Query:
     since: int | None
     export: Path | None
     git: bool
+    steps: bool
 
 
 async def files(target: Target, query: Query) -> None:
     comparing = query.diff or query.since is not None
-    if comparing and query.export:
-        raise UsageError("--export and --diff do not go together. Give one of them.")
+    if comparing + bool(query.export) + query.steps > 1:
+        raise UsageError("--diff, --export and --steps do not go together. Give one of them.")
     async with target.client() as client:
+        if query.steps:
+            return _steps(target, await steps_of(client.deployment, query.run))
         *older, version = await versions(client.deployment, query.run, *[query.since or 0] * comparing, query.at)
         if version.unsaved:
             output.note(f"These are not the latest files, since the workspace could not be saved: {version.unsaved}.")
@@ -61,6 +65,14 @@ async def fork(target: Target, run_id: str, at: int | None) -> None:
     else:
         output.data(forks.forked_run(result))
         output.note(f"Go on with: headrace send {result.run_id} TEXT{target.flags}")
+
+
+def _steps(target: Target, steps: list[StepInfo]) -> None:
+    if target.json:
+        output.json(steps)
+    else:
+        rows = ((str(step.step), "changed" * step.changed, " ".join(step.said.split())[:_SAID_CHARS]) for step in steps)
+        output.table([("STEP", "FILES", "REPLY"), *rows])
 
 
 async def _show(target: Target, version: Version, query: Query) -> None:

@@ -24,11 +24,12 @@ async def files(
     since: Annotated[int | None, Option(min=0, metavar="STEP", help="Diff from this step, not the start.")] = None,
     export: Annotated[Path | None, Option(metavar="DIR", help="Write the files into this new folder.")] = None,
     git: Annotated[bool, Option("--git", help="Also list or compare what .git folders hold.")] = False,
+    steps: Annotated[bool, Option("--steps", help="List the steps, and which of them changed files.")] = False,
 ) -> None:
     """List, read, compare or export a run's files."""
     from headrace.cli.files import Query, files
 
-    await files(target, Query(run, path, at, diff, since, export, git))
+    await files(target, Query(run, path, at, diff, since, export, git, steps))
 
 
 @command(app)

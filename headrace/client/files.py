@@ -3,13 +3,15 @@
 import asyncio
 import os
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from headrace.errors import UsageError
-from headrace.snapshots import exporting, patches
+from headrace.messages.history import Step
+from headrace.snapshots import patches
 from headrace.snapshots.layers import Content, Directory, Item, Missing, Symlink
 from headrace.snapshots.reading import Shelf, Snapshot, shown
 from headrace.store.deployment import Deployment
@@ -19,6 +21,7 @@ MAX_READ_BYTES = 256 << 20
 MAX_PATCHED_BYTES = 32 << 20
 """For both sides of all the patches of one diff."""
 
+_SAID_CHARS = 200
 _GIT = b".git"
 
 
@@ -42,6 +45,14 @@ class Change(Struct, frozen=True):
     new: FileInfo | None
     patch: str
     """As `git diff` writes it. A file that is binary or too large gets one line that says so."""
+
+
+class StepInfo(Struct, frozen=True):
+    step: int
+    changed: bool
+    """Whether its snapshot differs from that of the step before."""
+    said: str
+    """The start of the model's calls, or of its answer."""
 
 
 class Export(Struct, frozen=True):
@@ -109,6 +120,8 @@ class Version:
 
     async def export(self, folder: Path | str, path: str = "") -> Export:
         """Write what is at or below `path` into a folder that is new or empty."""
+        from headrace.snapshots import exporting
+
         items, below = self.snapshot.items, self._below(path)
         parts = self._find(path).split(b"/")
         above = [b"/".join(parts[:depth]) for depth in range(1, len(parts))]
@@ -152,6 +165,17 @@ async def versions(deployment: Deployment, run_id: str, *steps: int | None) -> l
         files = (story.run.files if step is None else None) or point.files
         shelf = Shelf(deployment.blobs, files.space)
         found.append(Version(run_id, point.step, files.unsaved, shelf, await shelf.load(files.snapshot)))
+    return found
+
+
+async def steps_of(deployment: Deployment, run_id: str) -> list[StepInfo]:
+    found = []
+    for before, point in pairwise((await past(deployment, run_id)).points.values()):
+        reply = next(
+            (item.reply for item in point.items[point.length - 1 : point.length] if isinstance(item, Step)), None
+        )
+        said = ("; ".join(f"{call.name} {call.arguments}" for call in reply.tool_calls) or reply.text) if reply else ""
+        found.append(StepInfo(point.step, point.files.snapshot != before.files.snapshot, said[:_SAID_CHARS]))
     return found
 
 

@@ -10,8 +10,8 @@ from headrace.messages.revision import Workspace
 from headrace.run.state import OpenCall, Run, Turn
 
 UNDONE = (
-    "[The workspace goes back to how it was before the interrupted call: what that call did to its files is undone, "
-    "and background jobs are ended. What it did outside the workspace stands.]"
+    "[The workspace goes back to its last snapshot, from the end of the last call that finished. What the interrupted "
+    "call did to it since is undone, and background jobs are ended. What that call did elsewhere stands.]"
 )
 NOT_UNDONE = "[The workspace has no current snapshot to go back to, so the interrupted call's changes to it may stand.]"
 OVERTAKEN = "[A call ran on a copy of the workspace that was outdated by its end. What it did to the files is lost.]"

@@ -34,6 +34,7 @@ CACHES = {
 
 _PLAIN_INDEXES = (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")
 """These versions spell out each path."""
+_LONG_PATH = 0xFFF
 _MAX_INDEX_BYTES = 64 << 20
 
 
@@ -95,9 +96,19 @@ class Scanner:
                     self._indexes[index] = file.read(min(status.st_size, _MAX_INDEX_BYTES))
                 listed = self._indexes[index]
                 plain = listed.startswith(_PLAIN_INDEXES) and len(listed) == status.st_size
-                self._tracked[path] = stamp, not plain or b"/".join(below) + b"/" in listed
+                self._tracked[path] = stamp, not plain or _has_folder(listed, b"/".join(below))
             return self._tracked[path][1]
         return False
+
+
+def _has_folder(index: bytes, folder: bytes) -> bool:
+    """A path in the index follows its length, or that and two bytes of flags. That tells its start from its middle."""
+    at = 0
+    while (at := index.find(folder + b"/", at + 1)) > 0:
+        length = min(index.find(b"\0", at) - at, _LONG_PATH)
+        if any(int.from_bytes(index[at - back : at - back + 2]) & _LONG_PATH == length for back in (2, 4)):
+            return True
+    return False
 
 
 def _mode(name: bytes, inside: int) -> int:

@@ -16,6 +16,7 @@ from headrace.store.blobs import Blobs
 
 _AHEAD = 4
 _MAX_NAME_BYTES = 255
+_MAX_OBJECT_BYTES = 256 << 20
 
 
 @dataclass(slots=True)
@@ -44,7 +45,7 @@ class Shelf:
     async def load(self, name: str | None) -> Snapshot:
         if name is None:
             return Snapshot()
-        top = await asyncio.to_thread(layers.decode, name, await self.blobs.get(self.space, name))
+        top = await asyncio.to_thread(layers.decode, name, await self._get(name))
         async with aclosing(self.fetch(top.below)) as objects:
             below = [await asyncio.to_thread(layers.decode, *each) async for each in objects]
         return await asyncio.to_thread(_stacked, [*below, top])
@@ -56,7 +57,7 @@ class Shelf:
         try:
             while True:
                 for name in islice(upcoming, _AHEAD - len(ahead)):
-                    ahead.append((name, asyncio.create_task(self.blobs.get(self.space, name))))
+                    ahead.append((name, asyncio.create_task(self._get(name))))
                 if not ahead:
                     return
                 name, task = ahead.popleft()
@@ -77,6 +78,9 @@ class Shelf:
         if any(blake3(content).digest() != file.digest for file, content in zip(files, contents, strict=True)):
             raise DamagedError("A file in the snapshot does not have the hash that is listed for it.")
         return list(map(bytes, contents))
+
+    async def _get(self, name: str) -> bytes:
+        return await self.blobs.get(self.space, name, _MAX_OBJECT_BYTES)
 
 
 def pieces_by_object(files: Iterable[Content]) -> dict[str, list[tuple[int, int, int, int]]]:

@@ -1,6 +1,6 @@
 """A run as it was after each of its steps, and opening a new run from one of those points."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
@@ -67,10 +67,14 @@ async def past(deployment: Deployment, run_id: str) -> Past:
             files = run.files or start
         if run.first_snapshot and run.files and not start.snapshot:
             start = Files(run.first_snapshot, run.files.space)
-    settled = Point(
-        max(points, default=0), files if files.snapshot else start, tuple(run.skills), run.history, len(run.history)
-    )
-    return Past(run, tasks[-1], {0: Point(0, start), **points}, settled)
+
+    def dated(point: Point) -> Point:
+        """What the files were before the first call is known only after it."""
+        return point if point.files.copy else replace(point, files=start)
+
+    settled = Point(max(points, default=0), files, tuple(run.skills), run.history, len(run.history))
+    by_step = {0: Point(0, start)} | {number: dated(point) for number, point in points.items()}
+    return Past(run, tasks[-1], by_step, dated(settled))
 
 
 async def open_fork(deployment: Deployment, task: Task, published_at: int = 0) -> None:

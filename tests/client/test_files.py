@@ -43,6 +43,7 @@ def test_files_are_listed_and_read_as_they_were_at_any_step(stack, run):
     assert [file.path for file in client.files(run, at=1)] == [".git", "a", "b c", "d", "d/old", "given", "link"]
     assert ".git/HEAD" in [file.path for file in client.files(run, git=True)]
     assert (client.read_file(run, "a", at=1), client.read_file(run, "./a")) == (b"one\n", b"one\ntwo\n")
+    assert [(step.step, step.changed) for step in client.steps(run)] == [(1, True), (2, True), (3, True), (4, False)]
     assert client.read_file(run, "caf\\xe9") == b"x\r\n"
     for path, at, problem in [("link", 1, "is a link"), ("d", 1, "folder"), ("../a", 1, "has no"), ("a", 9, "1 to 4")]:
         with pytest.raises(UsageError, match=problem):
@@ -89,9 +90,11 @@ def test_the_commands_work_on_a_run_of_headrace_run_with_no_actor_up(cli, model)
     options = ("--model", "openai/scripted")
     run = json.loads(cli("run", "Work.", "--json", *options).stdout)["run_id"]
     assert "-rwxr-xr-x" in cli("files", run).stdout
+    assert "3     changed  bash" in cli("files", run, "--steps").stdout
     assert cli("files", run, "a").stdout == "one\ntwo\n"
     assert " one\n+two\n" in cli("files", run, "a", "--since", "1").stdout
     assert ".git folder" in cli("files", run, "--export", "out").stderr
     fork = cli("fork", run, "--at", "1").stdout.strip()
-    cli("send", fork, "Look.")
+    sent = cli("send", fork, "Look.")
+    assert "The workspace was restored" in sent.stdout + sent.stderr
     assert model.requests[-1].texts("tool")[-1].startswith("one\na\n")

@@ -10,6 +10,7 @@ import tomlkit
 from headrace import BlockingClient
 from headrace.actors.model.hooks import JUDGE
 from headrace.messages.entries import CallHook, Hooked, Replied
+from headrace.run.files import UNDONE
 from headrace.run.hooks import LOST
 from headrace.testing import call
 from headrace.testing.stack import start_stack
@@ -373,6 +374,8 @@ def test_a_hook_whose_worker_is_killed_blocks_and_never_runs_again(cli, model, s
             process = cli.serve(*up)
         assert client.wait(ticket, 60).state == "completed"
         assert len(bodies(client, run_id, CallHook)) == 2
-    assert [text.endswith(LOST) for text in model.requests[-1].texts("tool")] == [True, True]
+    assert [text.removesuffix(f"\n\n{UNDONE}").endswith(LOST) for text in model.requests[-1].texts("tool")] == [
+        True
+    ] * 2
     assert (len(receiver.posts), lines(workspace / "marks"), len(list(workspace.iterdir()))) == (1, ["ran"], 1)
     assert f"Hook web (PreBash: touch a) failed, and so blocks. {LOST}" in cli("show", run_id, *where).stdout

@@ -157,6 +157,7 @@ async def test_only_what_is_surely_a_cache_is_left_out(saver, here):
     )
     assert await missing() == {"web/target", ".venv", "src/__pycache__"}
     sh(here, "touch web/node_modules/.package-lock.json; git add -f web/target")
+    sh(here, "mkdir -p docs/web/node_modules; touch docs/web/node_modules/about; git add docs")
     assert await missing() == {"web/node_modules", ".venv", "src/__pycache__"}
     assert b"web/target/CACHEDIR.TAG" in saver.snapshot.items
 

@@ -91,6 +91,6 @@ def test_a_loaded_skill_and_its_files_outlast_a_kill(cli, model, server, make_ag
         first.wait()
         cli.serve(*up, "--model", "openai/scripted")
         assert client.wait(ticket, 60).state == "completed"
-    assert model.requests[-1].texts("tool")[-1] == "ten\n"
+    assert model.requests[-1].texts("tool")[-1].startswith("ten\n")
     assert "Use the script." in prompt(model.requests[-1])
     assert "Ask why first." not in prompt(model.requests[-1])
