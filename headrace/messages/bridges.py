@@ -32,7 +32,7 @@ class Slack(Chat, frozen=True):
     """How events arrive. `auto` is Socket Mode if `SLACK_APP_TOKEN` is set."""
 
 
-class Http(Data, frozen=True, forbid_unknown_fields=True):
+class HttpApi(Data, frozen=True, forbid_unknown_fields=True):
     pass
 
 
@@ -45,7 +45,7 @@ class Bridges(Data, frozen=True, forbid_unknown_fields=True):
     """The same for GitHub."""
     discord: Chat | None = None
     """The same for Discord."""
-    http: Http | None = None
+    http: HttpApi | None = None
     """The same for the HTTP API."""
 
     def configured(self) -> list[str]:
