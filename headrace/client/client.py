@@ -20,7 +20,7 @@ from headrace.bus.jetstream import Stored
 from headrace.bus.reach import reach
 from headrace.client import activity, actors, control, logger, posts, results, runs
 from headrace.client.actors import QueueDepth
-from headrace.client.files import Change, Export, FileInfo, version, versions
+from headrace.client.files import Change, Export, FileInfo, StepInfo, steps_of, version, versions
 from headrace.client.forks import fork_task, forked_run, request_fork
 from headrace.client.results import TypedResult
 from headrace.client.revisions import Release, releases, roll_back
@@ -201,6 +201,10 @@ class Client:
     async def files(self, run_id: str, path: str = "", *, at: int | None = None, git: bool = False) -> list[FileInfo]:
         """What the run has at or below `path`, now or after step `at`. With `git`, what `.git` folders hold too."""
         return (await version(self.deployment, run_id, at)).list(path, git=git)
+
+    async def steps(self, run_id: str) -> list[StepInfo]:
+        """The points that `at` can name."""
+        return await steps_of(self.deployment, run_id)
 
     async def read_file(self, run_id: str, path: str, *, at: int | None = None) -> bytes:
         return await (await version(self.deployment, run_id, at)).read(path)
