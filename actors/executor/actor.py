@@ -12,6 +12,7 @@ from headrace import subjects
 from headrace.actors.calls import open_worker
 from headrace.actors.executor.claims import claim_folder, opened
 from headrace.actors.executor.folders import Folders
+from headrace.actors.executor.inspection import require_enforcement
 from headrace.actors.executor.link import Link
 from headrace.actors.executor.routing import Router
 from headrace.actors.executor.specs import Specs
@@ -19,11 +20,8 @@ from headrace.actors.executor.tools import Tools
 from headrace.actors.site import Site
 from headrace.bus.embedded.home import default_data
 from headrace.bus.embedded.locks import try_lock
-from headrace.errors import HeadraceError, SetupError
+from headrace.errors import HeadraceError
 from headrace.messages.presence import Presence
-from headrace.sandbox_agents.layout import refusal
-from headrace.sandbox_agents.linux import kernel, landlock
-from headrace.sandbox_agents.wire import Spec
 
 log = logging.getLogger("headrace")
 
@@ -44,10 +42,11 @@ async def start(site: Site) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         lock = stack.enter_context(opened(folders.lock(options.pools.executor), os.O_RDWR | os.O_CREAT))
         claims = stack.enter_context(ExitStack())
+        stack.callback(specs.close)
         link = Link()
         stack.push_async_callback(link.close)
         tools = Tools(site, folders, specs, link, home)
-        stack.push_async_callback(tools.servers.aclose)
+        stack.push_async_callback(tools.aclose)
         worker = await stack.enter_async_context(open_worker(site, "executor", tools.perform, router=router))
         stack.callback(asyncio.create_task(router.turn_away_on_drain()).cancel)
         membership = await stack.enter_async_context(AsyncExitStack())
@@ -94,21 +93,9 @@ async def start(site: Site) -> AsyncIterator[None]:
         active = try_lock(lock)
         if active or options.only_run:
             claim_workspace()
-        await _require_enforcement(link, specs.spec("", options.sandbox, in_place=bool(specs.in_place)))
+        await require_enforcement(link, specs)
         if active:
             await work()
         else:
             stack.callback(asyncio.create_task(stand_by()).cancel)
         yield
-
-
-async def _require_enforcement(link: Link, spec: Spec) -> None:
-    """With Landlock the sandbox holds with or without namespaces, so the start need not wait to learn which."""
-    if spec.confined and (spec.guarded or kernel.unsupported() or not landlock.abi()):
-        host = await link.host()
-        try:
-            reason = await asyncio.to_thread(refusal, spec, host)
-        except OSError as error:
-            reason = f"{error.filename} cannot be guarded: {error.strerror}. Correct its mode."
-        if reason:
-            raise SetupError(reason)

@@ -79,15 +79,16 @@ class Peers:
             await asyncio.sleep(self.beat_secs)
 
     async def _count(self, on_cut_off: Callable[[], Awaitable[None]]) -> None:
-        roster, reconnects, cut_off = self.roster, self._bus.reconnects, False
+        roster, reconnects, parted, cut_off = self.roster, self._bus.reconnects, False, False
         await asyncio.sleep(self.beat_secs / 2)  # Between two beats, when the echo has come.
         while True:
             if reconnects != self._bus.reconnects:
                 reconnects = self._bus.reconnects
                 roster.start_over()
             roster.beat()
-            # A server that restarts closes its connections. A partition does not, and a peer is then taking over.
-            parted = self._bus.connection.is_connected and roster.peers
+            # A server that restarts closes its connections at once. A partition does not, and a peer then takes over.
+            if roster.deaf_beats == _BEATS_IN_A_LEASE // 2:
+                parted = self._bus.connection.is_connected and bool(roster.peers)
             patience_secs = self._site.options.cut_off_secs / (2 if parted else 1)
             if not cut_off and roster.deaf_beats * self.beat_secs >= patience_secs:
                 log.warning("The executor is cut off from the server, so it stops its commands and background jobs.")

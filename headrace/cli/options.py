@@ -20,7 +20,7 @@ InState = Annotated[
 ]
 OfAgent = Annotated[str | None, Option(metavar="NAME", help="Only this agent's runs; by default those of --agent.")]
 Model = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="In place of the agent's own model.")]
-Sandbox = Annotated[str | None, Option(metavar="BACKEND", help="`default`, or `local` for no confinement.")]
+Sandbox = Annotated[str | None, Option(metavar="BACKEND", help="`default`, `container`, `microsandbox` or `local`.")]
 Autonomy = Annotated[
     str | None, Option(metavar="PRESET", help="`ask`, `conservative`, `balanced`, `auto-accept` or `yolo`.")
 ]

@@ -111,7 +111,10 @@ async def test_a_run_says_what_it_waits_for_and_goes_to_the_first_executor_with_
 async def test_a_run_waits_for_its_full_home_and_does_not_move(server, model, tmp_path):
     model.script = lambda request: "Done." if request.step % 2 else call("bash", command=request.texts("user")[-1])
     async with pool_of("a", server, model, tmp_path, capacity=1) as pool:
+        offers = await pool.client.connection.subscribe("headrace.peer.>")
         run = (await pool.client.run("true", 60)).run_id
+        await pool.client.run("true", 60, run_id=run)
+        assert not offers.pending_msgs, "an executor that is alone passes nothing on"
         _, other = await pool.start(HOLD)
         await pool.holder(other)
         await pool.join("b")
