@@ -79,6 +79,11 @@ class Proof:
     def lanes(self) -> Lanes:
         return self.opening.lanes if self.opening else self.policy.configured
 
+    @property
+    def has_worked(self) -> bool:
+        """Whether there are checks, and the turn has run one or may have changed their inputs."""
+        return bool(self.records or (self.opening and self.lanes.commands and self.acts))
+
     def checking(self) -> Checking:
         repeated = tuple(each.binding.id for each in self.records if each.binding and each.is_deterministic)
         return Checking(self.policy, self.lanes, repeated, tuple(self.outputs))

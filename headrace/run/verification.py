@@ -43,14 +43,15 @@ def command(run: Run, turn: Turn) -> Flow[Ending]:
 def sends_back(run: Run, turn: Turn) -> Flow[bool]:
     """Run what the settings demand. True if the model has been given failures to mend."""
     proof = turn.proof
-    if proof is None or not (proof.policy.require or (proof.policy.after_edit != "off" and proof.opening)):
+    if proof is None or not (proof.policy.require or (proof.policy.after_edit != "off" and proof.has_worked)):
         return False
     yield from open_proof(run, turn)
     if not proof.lanes.commands:
         return False
     yield from _deliver(run, turn, proof)
     wanted = proof.lanes.commands if proof.policy.require else proof.lanes.test or proof.lanes.build
-    if turn.ending or not (proof.policy.require or (proof.delivery and proof.delivery.edited)):
+    allowed = proof.policy.after_edit == "on" or "ask_human" in turn.plan.routes  # Or else nobody can be asked.
+    if turn.ending or not (proof.policy.require or (allowed and proof.delivery and proof.delivery.edited)):
         return False
     proof.demanded.update(wanted)
     if due := [command for command in wanted if _is_due(proof.check(command))]:
@@ -77,8 +78,7 @@ def conclude(run: Run, turn: Turn, ending: Ending) -> Flow[Ending]:
         return ending
     if turn.behaviour.hooks:
         proof.delivery = None
-    worked = proof.records or (proof.opening and proof.lanes.commands and proof.acts)
-    if ending.state != "cancelled" and (worked or proof.demanded):
+    if ending.state != "cancelled" and (proof.has_worked or proof.demanded):
         yield from _deliver(run, turn, proof)
         ending = (ending.state == "completed" and turn.ending) or ending
     verification = proof.verification()

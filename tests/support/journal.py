@@ -26,6 +26,7 @@ ROUTES = {
 
 
 def plan(name="agent", *, callbacks=(), children=(), code="code", **behaviour):
+    behaviour.setdefault("verification", {"test": [], "build": []})  # So that no lanes are looked for.
     routes = ROUTES | {child.agent: Route("agent", reads_only=True) for child in children}
     return Plan(
         name,

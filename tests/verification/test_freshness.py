@@ -133,9 +133,10 @@ def test_a_check_in_the_background_counts_by_its_own_exit_status(bench, app, sta
     assert verdict(bench.turn(f"{CHECK} > result.txt 2>&1 &", "echo > /tmp/go", setup=setup))[0] == status
 
 
-def test_an_edit_beside_a_background_check_makes_it_stale(bench):
+@pytest.mark.parametrize("edited", ["app.py", "config.json"])
+def test_an_edit_beside_a_background_check_makes_it_stale(bench, edited):
     setup = "mkfifo /tmp/go; echo 'cat /tmp/go' > during.sh"
-    result = bench.turn(f"nohup {CHECK} &", "echo good too > app.py; echo > /tmp/go", setup=setup)
+    result = bench.turn(f"nohup {CHECK} &", f"echo good too > {edited}; echo > /tmp/go", setup=setup)
     assert verdict(result)[:2] == ("stale", "changed_during")
 
 

@@ -74,8 +74,11 @@ class Bindings:
         return sight
 
 
-def traces(before: Sight, after: Sight, earlier_outputs: set[bytes]) -> tuple[list[bytes], list[bytes]]:
-    """The inputs that were written between two sights, even if they were put back, and a check's own outputs."""
+def traces(before: Sight, after: Sight, known_outputs: set[bytes], *, alone: bool) -> tuple[list[bytes], list[bytes]]:
+    """The inputs that were written between two sights, even if they were put back, and a check's own outputs.
+
+    Unless it ran `alone`, the agent may have been writing too, and so less is put down to the check.
+    """
     disturbed, outputs = [], []
     was, now = before.files, after.files
     for path in sorted({*was.differing(now), *written(before.stamps, after.stamps)}):
@@ -84,10 +87,10 @@ def traces(before: Sight, after: Sight, earlier_outputs: set[bytes]) -> tuple[li
         if kinds.is_lock(path):
             harmless = path not in was.main or was.main[path] == now.main.get(path)
             disturbed += [] if harmless else [path]
-        elif path in before.git.tracked or kinds.is_code(path) or (path in was.main and path not in earlier_outputs):
-            disturbed.append(path)
-        else:
-            outputs.append(path)
+            continue
+        doubtful = path in was.main if alone else path in was.main or path in now.main or path in was.others
+        is_input = path in before.git.tracked or kinds.is_code(path) or (doubtful and path not in known_outputs)
+        (disturbed if is_input else outputs).append(path)
     return disturbed, outputs
 
 

@@ -99,8 +99,7 @@ class Checker:
         execution = replace(execution, started_at=time.time())
         if execution.before and execution.before.id in checking.repeated:
             return wire.Done(_REPEATED, True), replace(execution, end="repeated")
-        perform = place.quietly if found.background else place.perform
-        running = self._execute(execution, before, wire.Command(found.line), check_secs, perform, place)
+        running = self._execute(execution, before, found, check_secs, place)
         if not found.background:
             return await running
         self._background[place.run, call] = asyncio.create_task(running)
@@ -112,12 +111,11 @@ class Checker:
         self,
         execution: Execution,
         before: Capture | None,
-        command: wire.Command,
+        found: spelling.Recognised,
         timeout_secs: float,
-        perform: Perform,
         place: Place,
     ) -> tuple[Answer, Execution]:
-        answer = await perform(command, timeout_secs)
+        answer = await (place.quietly if found.background else place.perform)(wire.Command(found.line), timeout_secs)
         execution = replace(execution, ended_at=time.time())
         if not isinstance(answer, wire.Done):
             return answer, replace(execution, end="lost")
@@ -129,7 +127,10 @@ class Checker:
             after = await self._bindings.capture(place.spec, before.checking, place.quietly)
         except UnboundError as error:
             return _noted(answer, f"This is no evidence. {error}"), replace(execution, end="unbound", detail=str(error))
-        disturbed, outputs = await asyncio.to_thread(traces, before.sight, after.sight, _outputs(before.checking))
+        known = set(map(os.fsencode, (*before.checking.outputs, *found.targets)))
+        disturbed, outputs = await asyncio.to_thread(
+            traces, before.sight, after.sight, known, alone=not found.background
+        )
         program = next(iter(spelling.programs(execution.spelled)), "")
         if code == _NOT_FOUND and program not in before.toolchain.programs:
             execution = replace(execution, detail=f"The sandbox has no program {program}.")
@@ -168,12 +169,16 @@ class Checker:
             first = (await manifests.get(self._blobs, self._space, opening.manifest)).files if opening.manifest else {}
         except (UnboundError, DamagedError) as error:
             return Delivery(ended, edited=True, error=str(error))
+        delivery, delivered = await asyncio.to_thread(self._compared, capture, first, awaited, ended)
+        return replace(delivery, manifest=await manifests.put(self._blobs, self._space, delivered))
 
-        files = capture.sight.files
-        outputs = _outputs(checking).union(os.fsencode(path) for each in ended for path in each.outputs)
+    def _compared(
+        self, capture: Capture, first: manifests.Listing, awaited: Awaited, ended: tuple[Execution, ...]
+    ) -> tuple[Delivery, manifests.Manifest]:
+        files, checking = capture.sight.files, capture.checking
+        outputs = set(map(os.fsencode, (*checking.outputs, *(path for each in ended for path in each.outputs))))
         kept = {path: essence for path, essence in files.whole().items() if path not in outputs}
-        delivered = manifests.Manifest(kept, sorted(outputs), checking.policy.ignore)
-        edited = [path for path in manifests.differing(first, delivered.files) if path not in outputs]
+        edited = [path for path in manifests.differing(first, kept) if path not in outputs]
         named = {os.fsencode(word.removeprefix("./")) for each in checking.lanes.commands for word in each.split()}
         tests = _shown(path for path in edited if path in named or kinds.decides_checks(path))
         bindings, paths = {}, {}
@@ -181,15 +186,9 @@ class Checker:
             bindings[bound.spelled] = capture.binding(bound.command, bound.spelled)
             if earlier := self._bindings.files_of(bound.binding):
                 paths[bound.spelled] = _shown(earlier.differing(files))
-        return Delivery(
-            ended,
-            bindings,
-            paths,
-            bool(edited),
-            tuple(dict.fromkeys((*_swapped(opening, capture), *tests))),
-            manifests.identity(delivered.files),
-            await manifests.put(self._blobs, self._space, delivered),
-        )
+        tests = tuple(dict.fromkeys((*_swapped(awaited.opening, capture), *tests)))[:MAX_PATHS]
+        delivery = Delivery(ended, bindings, paths, bool(edited), tests, manifests.identity(kept))
+        return delivery, manifests.Manifest(kept, sorted(outputs), checking.policy.ignore)
 
     async def _ended(self, run: str, execution: Execution) -> Execution:
         if task := self._background.get((run, execution.call)):
@@ -212,10 +211,6 @@ def _swapped(opening: Opening, capture: Capture) -> Iterable[str]:
 
 def _noted(answer: wire.Done, note: str) -> wire.Done:
     return replace(answer, text=with_notes(answer.text, [note]))
-
-
-def _outputs(checking: Checking) -> set[bytes]:
-    return set(map(os.fsencode, checking.outputs))
 
 
 def _shown(paths: Iterable[bytes]) -> tuple[str, ...]:

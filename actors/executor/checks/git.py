@@ -1,5 +1,6 @@
 """What Git says of a workspace. None of these commands compares contents, so no filter runs and no index is written."""
 
+import asyncio
 import os
 import time
 from dataclasses import dataclass
@@ -59,9 +60,13 @@ class GitState:
 
 async def ask_git(root: str, perform: Perform) -> GitState:
     began_ns = time.time_ns()
-    head, paths, excludes, index, listed = (await output_of(perform, "Git's state", _SCRIPT, sealed=True)).split(
-        _BREAK
-    )[:5]
+    return await asyncio.to_thread(
+        _state, root, await output_of(perform, "Git's state", _SCRIPT, sealed=True), began_ns
+    )
+
+
+def _state(root: str, said: bytes, began_ns: int) -> GitState:
+    head, paths, excludes, index, listed = said.split(_BREAK)[:5]
     entries = [entry.partition(b"\t") for entry in index.split(b"\0") if entry]
     tracked = {path for _, _, path in entries}
     above = tracked

@@ -54,6 +54,11 @@ class Recognised:
     """What bash is to run in the foreground."""
     background: bool = False
 
+    @property
+    def targets(self) -> list[str]:
+        """The files that its output is sent to."""
+        return re.findall(r"> ?(?:\./)?([\w./-]+)", self.line)
+
 
 def recognise(text: str, commands: Iterable[str], workspace: str) -> Recognised | None:
     by_text = {command.strip(): command for command in commands}
