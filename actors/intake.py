@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8
 from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -19,8 +20,11 @@ from headrace.messages.output import schema_problem
 from headrace.messages.revision import Plan
 from headrace.messages.wire import MAX_METADATA_BYTES, ForeignId, Task, checked_task
 from headrace.store.deployment import Deployment
+from headrace.store.forks import open_fork
+from headrace.store.room import Room
 
 _WINDOW = 256
+_STORAGE_FULL = "storage_full"
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _decode_task = msgspec.json.Decoder(Task).decode
 
@@ -31,8 +35,8 @@ class _RefusalError(Exception):
         self.reason = reason
 
 
-def queue(deployment: Deployment) -> Queue:
-    intake = _Intake(deployment)
+def queue(deployment: Deployment, data: Path | None = None) -> Queue:
+    intake = _Intake(deployment, Room(deployment.bus, data))
     return Queue(deployment.names.task_stream, "intake", deployment.names.tasks, intake.handle, intake.give_up, _WINDOW)
 
 
@@ -62,7 +66,8 @@ def unfit(task: Task, plan: Plan) -> str | None:
 
 
 class _Intake:
-    def __init__(self, deployment: Deployment) -> None:
+    def __init__(self, deployment: Deployment, room: Room) -> None:
+        self._room = room
         self._deployment = deployment
         self._lock = KeyedLock()
 
@@ -71,6 +76,11 @@ class _Intake:
             task = _parse(delivery.stored.data)
             conversation = task.run_id or task.address
             async with self._lock(conversation) if conversation else nullcontext():
+                if shortage := await self._room.shortage():
+                    advice = "Make room, as with `headrace prune`, and send the task again."
+                    raise _RefusalError(_STORAGE_FULL, f"{shortage} {advice}")
+                for blob in filter(None, (task.text_blob, *(file.blob for file in task.files))):
+                    await self._deployment.blobs.adopt(blob)
                 await self._accept(await self._with_text(task), delivery.stored.seq)
         except _RefusalError as refusal:
             await self._reject(delivery.stored, refusal.reason, str(refusal))
@@ -79,6 +89,11 @@ class _Intake:
         await self._reject(delivery.stored, "internal_error", f"The task could not be taken in: {error}")
 
     async def _accept(self, task: Task, origin: int) -> None:
+        if task.command == "fork":
+            try:
+                return await open_fork(self._deployment, task, origin)
+            except (UsageError, DamagedError) as error:
+                raise _RefusalError("invalid_task", str(error)) from None
         index = self._deployment.index
         named = await self._agent_of_run(task) if task.run_id else task.agent
         agents = await index.agents()
@@ -136,7 +151,8 @@ class _Intake:
         # A task that did start under this id keeps its own result, unless it never reached its run.
         if marker.revision is None or marker.origin == stored.seq:
             reply_to = _salvage(stored.data, "reply_to", ForeignId)
-            fact = Rejected(task_id, reason, error, stored.data.decode(errors="replace"), metadata, reply_to)
+            sent = "" if reason == _STORAGE_FULL else stored.data.decode(errors="replace")
+            fact = Rejected(task_id, reason, error, sent, metadata, reply_to)
             await self._deployment.journal.push(marker.run if marker.revision else run, subjects.INBOX_LANE, fact)
 
 

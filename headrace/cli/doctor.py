@@ -42,7 +42,7 @@ async def doctor(target: Target, model: str | None) -> int:
         return f"{name}, embedded, from {find_server()}. It syncs each write to {target.data_folder}."
 
     async def sandbox() -> str:
-        report = await asyncio.to_thread(inspect_host)
+        report = await asyncio.to_thread(inspect_host, read_config(target.agent).sandbox)
         if not report.ok:
             raise SetupError(report.summary)
         return "\n".join([report.summary, *(f"Left open: {item}" for item in report.left_open)])

@@ -97,6 +97,8 @@ async def latest(deployment: Deployment, limit: int | None) -> list[RunSummary]:
                 return None
             state = await _state(deployment, run, task_key, task.task_id)
         text = task.text if isinstance(task, Submitted) else task.sent
+        if isinstance(task, Submitted) and task.origin:
+            text = f"(fork of {task.origin.run} at step {task.origin.step})"
         return RunSummary(run, state, _agent(opening), opening.at, text[:_TITLE_CHARS])
 
     async def if_readable(run: str, task_key: str) -> RunSummary | None:

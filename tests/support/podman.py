@@ -67,22 +67,7 @@ class Podman:
         return self.image("python", programs, [library], links, f"/usr/local/bin:{prefix}/bin:/usr/bin:/bin")
 
     def image(self, name, programs=(), folders=(), links=(), path="/usr/local/bin:/usr/bin:/bin"):
-        """BusyBox, these programs with their libraries, and these folders, each at the path that it has here."""
-        needed = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout if programs else ""
-        files = {*map(str, programs), *re.findall(r"(/\S+) \(0x", needed)}
-        applets = subprocess.check_output(["busybox", "--list"], text=True).split()
-        links = {f"/bin/{applet}": "busybox" for applet in applets if applet != "busybox"} | dict(links)
-        archive = self.folder / f"{name}.tar"
-        with tarfile.open(archive, "w", dereference=True) as tar:
-            tar.add(shutil.which("busybox"), "bin/busybox")
-            tar.addfile(_entry("tmp", type=tarfile.DIRTYPE, mode=0o1777))
-            for folder in folders:
-                tar.add(folder, filter=lambda entry: None if Path(entry.name).name in _NOT_COPIED else entry)
-            for file in sorted(files - {f"/{name}" for name in tar.getnames()}):
-                tar.add(file)
-            for link, target in links.items():
-                if link not in files:
-                    tar.addfile(_entry(link[1:], type=tarfile.SYMTYPE, linkname=target))
+        write_root(archive := self.folder / f"{name}.tar", programs, folders, links)
         self("import", "--quiet", "--change", f"ENV PATH={path}", archive, tag := f"localhost/{name}:test")
         archive.unlink()
         return tag
@@ -113,6 +98,24 @@ class Podman:
 
     def containers(self):
         return self("ps", "--all", "--quiet").split()
+
+
+def write_root(archive, programs=(), folders=(), links=()):
+    """BusyBox, these programs with their libraries, and these folders, each at the path that it has here."""
+    needed = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout if programs else ""
+    files = {*map(str, programs), *re.findall(r"(/\S+) \(0x", needed)}
+    applets = subprocess.check_output(["busybox", "--list"], text=True).split()
+    links = {f"/bin/{applet}": "busybox" for applet in applets if applet != "busybox"} | dict(links)
+    with tarfile.open(archive, "w", dereference=True) as tar:
+        tar.add(shutil.which("busybox"), "bin/busybox")
+        tar.addfile(_entry("tmp", type=tarfile.DIRTYPE, mode=0o1777))
+        for folder in folders:
+            tar.add(folder, filter=lambda entry: None if Path(entry.name).name in _NOT_COPIED else entry)
+        for file in sorted(files - {f"/{name}" for name in tar.getnames()}):
+            tar.add(file)
+        for link, target in links.items():
+            if link not in files:
+                tar.addfile(_entry(link[1:], type=tarfile.SYMTYPE, linkname=target))
 
 
 def _entry(name, **attributes):
