@@ -13,6 +13,7 @@ from headrace import subjects
 from headrace.actors import KINDS
 from headrace.messages import entries, index, live, presence, revision, sql, wire
 from headrace.messages.base import encode
+from headrace.store.provisioning import provision
 from headrace.testing import Reply, call
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually
@@ -114,6 +115,7 @@ async def test_the_page_lists_just_what_a_deployment_uses(server, model, make_ag
             await client.connection.jetstream().publish("headrace.answers", b"{}")
             await refusals.next_msg(30)
             await client.deployment.journal.push(run, subjects.fault_lane("host", "default"), entries.Faulted(0, ""))
+            await provision(client.deployment.bus, "headrace")
         await watcher.connection.flush()
 
         used = set()
