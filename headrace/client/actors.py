@@ -61,7 +61,7 @@ async def queue_depths(deployment: Deployment) -> list[QueueDepth]:
     waiting, taken = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for consumers in await asyncio.gather(*(_consumers(deployment, stream) for stream in streams)):
         for consumer in consumers:
-            name, pool, *_ = (*consumer["name"].split("~"), "all")
+            name, pool, *_ = f"{consumer['name']}~all".split("~")
             # Those of a reader, or of one `headrace run`, are no queue that anyone could add actors to.
             if consumer["config"].get("durable_name") and not (subjects.is_private(pool) or ids.is_run_id(pool)):
                 waiting[name, pool] += consumer["num_pending"]
