@@ -1,5 +1,6 @@
 """`docker/Dockerfile`, built on a base image that is made from this host's files."""
 
+import json
 import os
 import shutil
 import ssl
@@ -13,6 +14,14 @@ import pytest
 ROOT = Path(__file__).parents[2]
 UV = shutil.which("uv", path=ROOT / ".tools" / "uv" / "bin") or shutil.which("uv")
 _FOR_WHEELS = ("libstdc++.so.6", "libgcc_s.so.1", "libpthread.so.0", "libdl.so.2", "librt.so.1", "libutil.so.1")
+_LARGE = ["boto3", "botocore", "duckdb", "hf-xet", "openai", "tokenizers"]
+"""Left out for speed, unless `HEADRACE_TEST_WHOLE_IMAGE` is set."""
+_UV_SETTINGS = """
+cache-dir = "/cache"
+link-mode = "copy"
+tls-ca-store = "system"
+exclude-dependencies = {left_out}
+"""
 
 
 def build_image(podman, tag="localhost/headrace:test"):
@@ -27,7 +36,8 @@ def build_image(podman, tag="localhost/headrace:test"):
 
     cache = subprocess.check_output([UV, "cache", "dir"], text=True).strip()
     settings = podman.folder / "uv.toml"
-    settings.write_text('cache-dir = "/cache"\nlink-mode = "copy"\ntls-ca-store = "system"\n')
+    left_out = [] if os.environ.get("HEADRACE_TEST_WHOLE_IMAGE") else _LARGE
+    settings.write_text(_UV_SETTINGS.format(left_out=json.dumps(left_out)))
     mounts = {
         cache: "/cache",
         settings: "/etc/uv/uv.toml",
