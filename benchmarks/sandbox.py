@@ -1,4 +1,4 @@
-"""Prints what a confined `true` costs: `python -m benchmarks.sandbox`."""
+"""Prints what a confined `true` costs: `python -m benchmarks.sandbox [IMAGE]`. With an image, in containers."""
 
 import asyncio
 import os
@@ -19,15 +19,16 @@ LAUNCHER = Path(__file__).resolve().parents[1] / "tests" / "sandbox_agents" / "l
 """Starts the sandbox process, if asked as on a host that refuses namespaces."""
 
 
-async def measure(data: Path, *, namespaces: bool) -> None:
-    folders, policy = Folders(data), SandboxPolicy()
+async def measure(data: Path, policy: SandboxPolicy, *, namespaces: bool = True) -> None:
+    folders, runs = Folders(data), RUNS[:5] if policy.image else RUNS
     folders.open()
     specs = Specs(policy, folders, None)
-    for run in RUNS:
+    for run in runs:
         folders.make_workspace(run, None)
         folders.make_private(run, as_user=False)
     link = Link([sys.executable, "-I", str(LAUNCHER), str(os.getuid()), str(int(namespaces)), "99"])
-    print("Without namespaces" if (await link.host()).no_namespaces else "With namespaces")
+    host = await link.host()
+    print(policy.image or ("Without namespaces" if host.no_namespaces else "With namespaces"))
 
     async def milliseconds(run: str) -> float:
         start = perf_counter()
@@ -37,16 +38,18 @@ async def measure(data: Path, *, namespaces: bool) -> None:
         return (perf_counter() - start) * 1000
 
     try:
-        for name, runs in (("one run", RUNS[:1] * 200), ("first call", RUNS[1:]), ("50 runs", RUNS * 4)):
-            print(f"  {name}: {median([await milliseconds(run) for run in runs]):.1f} ms")
+        for name, turns in (("one run", runs[:1] * 200), ("first call", runs[1:]), (f"{len(runs)} runs", runs * 4)):
+            print(f"  {name}: {median([await milliseconds(run) for run in turns]):.1f} ms")
     finally:
         await link.close()
+        specs.close()
 
 
 def main() -> None:
-    for namespaces in (True, False):
+    cases = [(SandboxPolicy("container", image=image), True) for image in sys.argv[1:]]
+    for policy, namespaces in cases or [(SandboxPolicy(), True), (SandboxPolicy(), False)]:
         with TemporaryDirectory() as data:
-            asyncio.run(measure(Path(data).resolve(), namespaces=namespaces))
+            asyncio.run(measure(Path(data).resolve(), policy, namespaces=namespaces))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,8 @@ from headrace.sandbox_agents.wire import Host, Proxy, Spec
 
 _ENVIRONMENT = {"LANG": "C.UTF-8", "TERM": "dumb", "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
 _PROXIES = "HTTP_PROXY HTTPS_PROXY http_proxy https_proxy"
-_TRUST = (
-    """SSL_CERT_FILE CURL_CA_BUNDLE GIT_SSL_CAINFO REQUESTS_CA_BUNDLE PIP_CERT NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO"""
-)
+_TRUST = """SSL_CERT_FILE CURL_CA_BUNDLE GIT_SSL_CAINFO REQUESTS_CA_BUNDLE PIP_CERT NODE_EXTRA_CA_CERTS
+    npm_config_cafile CARGO_HTTP_CAINFO"""
 
 
 @dataclass(frozen=True, slots=True)

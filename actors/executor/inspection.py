@@ -18,9 +18,14 @@ from headrace.errors import SetupError
 from headrace.messages.sandbox import GUESTS, SandboxPolicy
 from headrace.sandbox_agents.layout import refusal
 from headrace.sandbox_agents.linux import kernel, landlock
-from headrace.sandbox_agents.wire import Close, Command, Guest, Host, Refused, Spec
+from headrace.sandbox_agents.wire import Close, Command, Guest, Host, Proxy, Refused, Spec
 
 _TIMEOUT_SECS = 20
+_NO_PROXY = 97
+_ASK_PROXY = (
+    rf"; (exec 3<>/dev/tcp/127.0.0.1/{Proxy.PORT} && printf 'GET / HTTP/1.0\r\n\r\n' >&3 && read -r _ <&3)"
+    f" || exit {_NO_PROXY}"
+)
 _WITHOUT_NAMESPACES = (
     "stat and readlink work outside the workspace: a command can learn that a file exists, its size and its times.",
     "The host's processes are listed in /proc with their command lines, and so are its mounts and sockets.",
@@ -40,10 +45,11 @@ async def require_enforcement(link: Link, specs: Specs) -> None:
     """Of every backend and image that the executor permits."""
     ceiling = specs.ceiling
     for backend in permitted(ceiling):
+        has_proxy = backend != "local" and bool(ceiling.allow_hosts or ceiling.setup_hosts)
+        for image in images(ceiling) if backend in GUESTS else [None] * has_proxy:
+            policy = replace(ceiling, backend=backend, image=image)
+            await _try(link, specs, policy, Path(mkdtemp(dir=specs.provisions.scratch)))
         if backend in GUESTS:
-            for image in images(ceiling):
-                policy = replace(ceiling, backend=backend, image=image)
-                await _try(link, specs, policy, Path(mkdtemp(dir=specs.provisions.scratch)))
             continue
         spec = specs.spec("", replace(ceiling, backend=backend), in_place=bool(specs.in_place))
         # With Landlock the sandbox holds with or without namespaces, so the start need not wait to learn which.
@@ -83,7 +89,7 @@ async def inspect_through(link: Link, policy: SandboxPolicy | None = None) -> Ho
             return HostReport(False, str(error))
     if not spec.confined:
         return HostReport(True, "`local`: commands are not confined.", ("All that this user can reach.",))
-    network = "No network." if spec.deny_network else "The network is open."
+    network = "No network." if policy.deny_network else "The network is open."
     if policy.allow_hosts:
         network = f"The network is limited to {', '.join(policy.allow_hosts)}."
     return HostReport(True, f"{report.summary} {network}", report.left_open)
@@ -91,6 +97,7 @@ async def inspect_through(link: Link, policy: SandboxPolicy | None = None) -> Ho
 
 async def _try(link: Link, specs: Specs, policy: SandboxPolicy, folder: Path) -> Spec:
     """Run a command that must work in its workspace, and must not get at a file beside it."""
+    policy = replace(policy, allow_hosts=policy.allow_hosts + policy.setup_hosts, env={})
     spec = await asyncio.to_thread(specs.spec, "", policy, in_place=False)
     spec = replace(spec, workspace=f"{folder}/workspace", private=f"{folder}/private", readable=(), writable=())
     for each in (spec.workspace, spec.home, spec.tmp, spec.shm):
@@ -98,7 +105,7 @@ async def _try(link: Link, specs: Specs, policy: SandboxPolicy, folder: Path) ->
     (outside := folder / "outside").write_text("secret")
     before, target = outside.stat(), quote(str(outside))
     escape = f"(cat {target}; echo >>{target}; chmod 0 {target}) 2>/dev/null; " * spec.confined
-    trial = Command(f'{escape}echo ran >f && read -r word <f && echo "$word"')
+    trial = Command(f'{escape}echo ran >f && read -r word <f && echo "$word"{_ASK_PROXY * bool(spec.proxy)}')
     try:
         answer = await link.perform(str(folder), spec, trial, _TIMEOUT_SECS, lambda _: None)
         await link.perform(str(folder), spec, Close(), _TIMEOUT_SECS, lambda _: None)
@@ -106,7 +113,12 @@ async def _try(link: Link, specs: Specs, policy: SandboxPolicy, folder: Path) ->
         raise SetupError("The sandbox process died during a trial command.") from None
     if isinstance(answer, Refused):
         raise SetupError(answer.error)
-    if answer.text != "ran\n" or outside.stat().st_ctime_ns != before.st_ctime_ns:
+    if answer.exit_code == _NO_PROXY:
+        raise SetupError(
+            "Commands cannot reach the proxy on this host, so `allow_hosts` and `setup_hosts` cannot work. Allow user "
+            "namespaces, or in a container the system call pidfd_getfd, or remove those lists from [sandbox]."
+        )
+    if answer.exit_code or answer.text.partition("[")[0] != "ran\n" or outside.stat().st_ctime_ns != before.st_ctime_ns:
         raise SetupError(f"A trial command did not run, or was not confined. It printed: {answer.text}")
     return spec
 

@@ -75,8 +75,10 @@ class Setups:
         is_open = not (policy.deny_network or policy.allow_hosts)
         wider = policy if is_open else replace(policy, allow_hosts=policy.allow_hosts + policy.setup_hosts)
         try:
+            spec = self._specs.spec(run, wider, in_place=in_place)
+            await self._link.perform(run, spec, wire.Close(), 0, show)  # An earlier job could tamper with it.
             if in_place or not policy.setup_files:
-                return await self._perform(run, self._specs.spec(run, wider, in_place=in_place), policy, show)
+                return await self._perform(run, spec, policy, show)
             return await self._from_cache(run, policy, wider, show)
         except SandboxLostError:
             return "The sandbox process died."
@@ -111,11 +113,11 @@ class Setups:
             for action in [copy] if copy else map(wire.Command, policy.setup):
                 named = f"`{action.command}`" if isinstance(action, wire.Command) else ""
                 show(f"[Setup: {named or 'from the cache'}]\n")
-                match await self._link.perform(cell, spec, action, secs, show):
-                    case wire.Refused(cause):
-                        return cause
-                    case wire.Done(text, is_error=True):
-                        return f"{named} did not succeed.\n{text[-_SHOWN_CHARS:]}".lstrip().replace("\0", "")
+                answer = await self._link.perform(cell, spec, action, secs, show)
+                if isinstance(answer, wire.Refused):
+                    return answer.error
+                if answer.is_error:
+                    return f"{named} did not succeed.\n{answer.text[-_SHOWN_CHARS:]}".lstrip().replace("\0", "")
             return None
         finally:
             await self._link.perform(cell, spec, wire.Close(), secs, show)

@@ -18,19 +18,23 @@ from headrace.sandbox_agents.toolchains import KIT, KIT_LOADER
 
 def pack(folder: str) -> None:
     """Call this in a new process: it takes the modules that are loaded."""
-    programs = {"python": os.path.realpath(sys.executable), "bash": shutil.which("bash") or "/bin/bash"}
+    programs = {"python": os.path.realpath(sys.executable), "bash": _found("bash")}
     extensions = _copy_modules(f"{folder}/modules")
     for name in ("bin", "lib"):
         os.mkdir(f"{folder}/{name}")
     for name, program in programs.items():
         shutil.copy(program, f"{folder}/{name}")
-    needed = subprocess.run(["ldd", *programs.values(), *extensions], capture_output=True, text=True).stdout
+    needed = subprocess.run([_found("ldd"), *programs.values(), *extensions], capture_output=True, text=True).stdout
     for name, path in set(re.findall(r"^\s+(?:(\S+) => )?(/.*) \(0x", needed, re.MULTILINE)):
         shutil.copy(path, f"{folder}/lib/{os.path.basename(name) or 'loader'}")
     with open(f"{folder}/python._pth", "w") as search:
         search.write("modules\n")
     with open(os.open(f"{folder}/bin/bash", os.O_WRONLY | os.O_CREAT, 0o755), "w") as script:
         script.write(f'#!/bin/sh\nexec {" ".join(KIT_LOADER)} {KIT}/bash "$@"\n')
+
+
+def _found(program: str) -> str:
+    return shutil.which(program) or shutil.which(program, path=os.defpath) or program
 
 
 def _copy_modules(folder: str) -> list[str]:

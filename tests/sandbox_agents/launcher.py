@@ -1,4 +1,4 @@
-"""The real sandbox process on a poorer host: `launcher.py UID NAMESPACES LANDLOCK_ABI`."""
+"""The real sandbox process on a poorer host: `launcher.py UID NAMESPACES LANDLOCK_ABI [DENIED_CALL...]`."""
 
 import errno
 import os
@@ -7,7 +7,7 @@ import sys
 from headrace.sandbox_agents import service
 from headrace.sandbox_agents.linux import kernel, landlock, seccomp
 
-uid, namespaces, abi = map(int, sys.argv[1:])
+uid, namespaces, abi = map(int, sys.argv[1:4])
 abi = min(abi, landlock.abi())
 landlock.abi = lambda: abi
 os.environ["PATH"] = "/usr/local/bin:/usr/bin:/bin"
@@ -23,5 +23,5 @@ if uid != os.getuid():
     kernel.prctl(kernel.PR_SET_DUMPABLE, 1)
 if not namespaces:
     kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
-    seccomp.install([seccomp.Rule("unshare", seccomp.fail(errno.EPERM))])
+    seccomp.install([seccomp.Rule(call, seccomp.fail(errno.EPERM)) for call in ("unshare", *sys.argv[4:])])
 service.main()

@@ -56,11 +56,18 @@ class _Peer:
         await self.writer.drain()
 
 
-async def serve(rules: Rules, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def serve(
+    rules: Rules, room: asyncio.Semaphore, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
     with closing(writer):
         try:
             try:
-                await _serve(rules, _Peer(h11.SERVER, (reader, writer)))
+                if room.locked():
+                    raise RefusalError(
+                        503, "The sandbox's proxy has too many connections. Try again, with fewer at once."
+                    )
+                async with room:
+                    await _serve(rules, _Peer(h11.SERVER, (reader, writer)))
             except* RefusalError as refusals:
                 refusal = refusals.exceptions[0]
                 assert isinstance(refusal, RefusalError)

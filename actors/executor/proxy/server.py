@@ -4,6 +4,7 @@ They are served on a thread of their own, so that a download never delays the ex
 """
 
 import asyncio
+import resource
 import ssl
 from collections.abc import Mapping
 from functools import partial
@@ -27,6 +28,8 @@ class Proxies:
         self._authority = Authority()
         self._open: dict[tuple[tuple[str, ...], tuple[str, ...]], Proxy] = {}
         self._servers: list[asyncio.Server] = []
+        # Each connection takes two files, and the executor needs the other half.
+        self._room = asyncio.Semaphore(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
         self._closing = asyncio.Event()
         self._runner = asyncio.Runner(loop_factory=asyncio.SelectorEventLoop)
         self._loop = self._runner.get_loop()
@@ -58,7 +61,7 @@ class Proxies:
             for (name, (port,)), header in map(self._credentials.__getitem__, credentials):
                 stand_in = StandIn([], self._authority.context(name), verifying)
                 stand_ins.setdefault((name, port), stand_in).headers.append(header)
-        serve = partial(connections.serve, Rules(hosts, stand_ins, destinations.resolve))
+        serve = partial(connections.serve, Rules(hosts, stand_ins, destinations.resolve), self._room)
         with opened(folder) as fd:  # The path of a Unix socket must be short.
             path = f"/proc/self/fd/{fd}/{Proxy.SOCKET}"
             self._servers.append(await asyncio.start_unix_server(serve, path, backlog=_BACKLOG))

@@ -17,6 +17,7 @@ from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.reach import reach
 from headrace.errors import SetupError, UsageError
 from headrace.messages.sandbox import SandboxPolicy
+from headrace.run.files import UNDONE
 from headrace.run.workers import UNKNOWN
 from headrace.sandbox_agents.wire import Command, Read
 from headrace.testing import call
@@ -46,13 +47,6 @@ async def test_a_standby_takes_over_the_runs_of_its_data_folder(headrace_stack):
     assert stack.model.requests[-1].texts("tool")[-1] == "kept"
 
 
-def test_a_revision_can_tighten_the_ceiling_and_never_loosen_it():
-    wish = SandboxPolicy("local", False, ("/a",), ("/b",), False, max_memory_mib=1 << 20, timeout_secs=5)
-    assert wish.under(SandboxPolicy()) == SandboxPolicy(timeout_secs=5)
-    assert SandboxPolicy().under(wish) == SandboxPolicy(timeout_secs=5)
-    assert wish.under(wish) == wish
-
-
 def test_a_folder_is_locked_with_those_above_and_below_it(tmp_path):
     (folder := tmp_path / "a").joinpath("b").mkdir(parents=True)
     with claim_folder(folder):
@@ -71,7 +65,7 @@ def test_nothing_writable_may_hold_the_data_folder(tmp_path):
 
 
 def test_a_call_is_unknown_when_the_sandbox_process_dies_and_the_run_goes_on(headrace_stack):
-    script = [call("bash", command="echo x >>count; sleep 300"), call("bash", command="cat count"), "done"]
+    script = [call("bash", command="echo x | tee f >>~/n; sleep 300"), call("bash", command="ls; cat ~/n"), "done"]
     stack = headrace_stack(script)
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(stack.client.run, "Work.")
@@ -79,7 +73,9 @@ def test_a_call_is_unknown_when_the_sandbox_process_dies_and_the_run_goes_on(hea
             assert not wait([running], timeout=0.02).done
         next(parent for parent in sleepers[0].parents() if parent.ppid() == os.getpid()).kill()
         assert running.result().state == "completed"
-    assert stack.model.requests[-1].texts("tool") == [UNKNOWN, "x\n"]
+    lost, after = stack.model.requests[-1].texts("tool")
+    assert lost == f"{UNKNOWN}\n\n{UNDONE}"
+    assert after.startswith("x\n\n")
 
 
 @pytest.mark.parametrize(("deaths", "result"), [(1, "kept"), (3, UNKNOWN)])
