@@ -20,6 +20,7 @@ from msgspec import structs
 
 from headrace.actors.executor import restore_notes
 from headrace.actors.executor.folders import Folders
+from headrace.bus.grants import ForbiddenError
 from headrace.bus.jetstream import RefusedError
 from headrace.errors import DamagedError
 from headrace.locks import KeyedLock
@@ -39,8 +40,6 @@ T = TypeVar("T")
 
 _MAX_SAVERS = 256
 _MAX_SAVER_ENTRIES = 400_000
-_FOREIGN_SECS = 10
-"""A server does not answer a key that may not read a bucket."""
 
 
 class _Marker(Data, frozen=True):
@@ -205,9 +204,8 @@ class Copies:
 
     async def _load(self, files: Files) -> Snapshot:
         try:
-            async with asyncio.timeout(None if files.space == self._shelf.space else _FOREIGN_SECS):
-                return await self._shelf_of(files).load(files.snapshot)
-        except TimeoutError:
+            return await self._shelf_of(files).load(files.snapshot)
+        except ForbiddenError:
             raise DamagedError(
                 f"Its files are in the bucket {files.space}, which this executor's key cannot read. "
                 "Give the agent its former pool again."

@@ -38,7 +38,8 @@ async def files(target: Target, query: Query) -> None:
         raise UsageError("--diff, --export and --steps do not go together. Give one of them.")
     async with target.client() as client:
         if query.steps:
-            return _steps(target, await steps_of(client.deployment, query.run))
+            _steps(target, await steps_of(client.deployment, query.run))
+            return
         *older, version = await versions(client.deployment, query.run, *[query.since or 0] * comparing, query.at)
         if version.unsaved:
             output.note(f"These are not the latest files, since the workspace could not be saved: {version.unsaved}.")

@@ -374,8 +374,7 @@ def test_a_hook_whose_worker_is_killed_blocks_and_never_runs_again(cli, model, s
             process = cli.serve(*up)
         assert client.wait(ticket, 60).state == "completed"
         assert len(bodies(client, run_id, CallHook)) == 2
-    assert [text.removesuffix(f"\n\n{UNDONE}").endswith(LOST) for text in model.requests[-1].texts("tool")] == [
-        True
-    ] * 2
+    web, shell_hook = model.requests[-1].texts("tool")
+    assert (web.endswith(LOST), shell_hook.endswith(f"{LOST}\n\n{UNDONE}")) == (True, True)
     assert (len(receiver.posts), lines(workspace / "marks"), len(list(workspace.iterdir()))) == (1, ["ran"], 1)
     assert f"Hook web (PreBash: touch a) failed, and so blocks. {LOST}" in cli("show", run_id, *where).stdout

@@ -8,11 +8,13 @@ import pytest
 
 from headrace.actors import KINDS
 from headrace.actors.executor import copies
+from headrace.messages.config import Pools
 from headrace.run.files import SAVED_AGAIN, UNDONE
 from headrace.run.workers import INTERRUPTED
 from headrace.snapshots import layers
 from headrace.testing import ScriptedModel, call
 from tests.support.hosting import hosted
+from tests.support.mcp import small
 from tests.support.waiting import wait_for
 from tests.support.workspaces import picture, stored_bytes
 
@@ -150,6 +152,31 @@ async def test_a_child_that_shares_the_workspace_hands_its_snapshot_up(session):
         assert (await work.client.show(work.run)).children
         assert await work.client.read_file(work.run, "f") == b"parent\nchild\n"
         assert await work.turn("cat f") == "parent\nchild\n"
+
+
+async def test_an_mcp_server_that_a_restore_ends_is_started_again_for_the_very_call(session):
+    async with session({"headrace.toml": small()}) as work:
+        await work.turn("touch f")
+        script = work.model.script
+
+        def losing(request):
+            if work.replies:
+                work.lose_disk()
+            return script(request)
+
+        work.model.script = losing
+        assert "\nback\n" in await work.turn(call("mcp__small__echo", said="back"))
+
+
+async def test_a_run_takes_its_files_along_when_its_agent_changes_pools(session, server, make_agent, tmp_path):
+    async with session() as work:
+        await work.turn("echo 1 >f")
+        moved = make_agent({"headrace.toml": '[pools]\nexecutor = "other"'})
+        options = {"data": tmp_path / "other", "pools": Pools(executor="other")}
+        async with hosted(server.url, work.model, moved, ["executor"], **options):
+            assert (await work.turn("cat f; echo 2 >>f")).startswith("1\n")
+        await work.client.deployment.bus.api("STREAM.PURGE.OBJ_HEADRACE_FILES_default")
+        assert await work.client.read_file(work.run, "f") == b"1\n2\n"
 
 
 async def test_past_the_limit_the_run_goes_on_and_is_told_what_is_at_stake(session, monkeypatch):

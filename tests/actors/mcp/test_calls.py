@@ -187,7 +187,7 @@ def test_a_call_whose_worker_is_killed_is_not_made_again(cli, server, model, mak
         result = client.wait(task, 90)
         assert len(bodies(client, result.run_id, Unknown)) == 1
     lost, back = model.requests[-1].texts("tool")
-    assert UNKNOWN in lost and unfenced(back) == "back"
+    assert UNKNOWN in lost and unfenced(back.partition("\n\n[")[0]) == "back"
     assert len(lines(notes)) == 1
 
 
