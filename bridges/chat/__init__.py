@@ -1,8 +1,9 @@
 """The engine under every chat bridge. A bridge is a `Platform`, and something that calls `Inbox.accept`."""
 
-from headrace.bridges.chat.calls import Response, request, secret, session
+from headrace.bridges.chat.calls import Response, api_url, is_at, request, secret, session, token
 from headrace.bridges.chat.engine import connect
-from headrace.bridges.chat.failures import PermanentError, RateLimitedError, TemporaryError
+from headrace.bridges.chat.failures import PermanentError, RateLimitedError, TemporaryError, TokenError
+from headrace.bridges.chat.hearing import background, despite_outage, keep_trying, on_one_replica
 from headrace.bridges.chat.inbox import Inbox
 from headrace.bridges.chat.platform import Attachment, Button, Event, Outgoing, Place, Platform
 from headrace.bridges.chat.splitting import utf8_bytes, utf16_units
@@ -21,10 +22,18 @@ __all__ = [
     "Response",
     "Settings",
     "TemporaryError",
+    "TokenError",
+    "api_url",
+    "background",
     "connect",
+    "despite_outage",
+    "is_at",
+    "keep_trying",
+    "on_one_replica",
     "request",
     "secret",
     "session",
+    "token",
     "utf8_bytes",
     "utf16_units",
 ]

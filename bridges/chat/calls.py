@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from headrace.bridges.chat.failures import PermanentError, TemporaryError
 from headrace.client.tasks import MAX_FILE_BYTES
@@ -22,6 +23,31 @@ def secret(variable: str, what: str) -> str:
     if value := os.environ.get(variable, "").strip():
         return value
     raise SetupError(f"{variable} is not set. Export it, or put it in `.env`. It is {what}.")
+
+
+def token(variable: str, what: str) -> str:
+    """A secret that goes into a header or an address."""
+    value = secret(variable, what)
+    if not (value.isascii() and value.isprintable()):
+        raise SetupError(f"{variable} has a line break or another stray character in it. Copy it again.")
+    return value
+
+
+def api_url(variable: str, default: str) -> URL:
+    try:
+        url = URL(os.environ.get(variable, "").strip() or default)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise SetupError(f"{variable} is not an HTTP address. Unset it, or write it like {default}.")
+    return url
+
+
+def is_at(url: str, api: URL, *domains: str) -> bool:
+    """Whether an address from an event is the platform's own: that of its API, or HTTPS below one of the domains."""
+    source = URL(url)
+    below = source.scheme == "https" and (source.host or "").endswith(tuple(f".{domain}" for domain in domains))
+    return below or (source.absolute and source.origin() == api.origin())
 
 
 def session() -> aiohttp.ClientSession:

@@ -126,8 +126,9 @@ class Conversation:
             outcome = await self._decide(request_id, choice == wording.APPROVE, "")
         else:
             asked = await self._asked(request_id)
-            option = {str(number): each for number, each in enumerate(asked.options)}.get(choice)
-            if option is None:
+            offered = {str(number): each for number, each in enumerate(asked.options)}
+            option = self._event.text.strip() if choice == wording.OWN_WORDS else offered.get(choice)
+            if not option:
                 raise UsageError("That is not one of the answers offered.")
             await self._answer(asked.run, request_id, option)
             outcome = f"Answered by {self._principal}: {option}"

@@ -1,4 +1,4 @@
-"""The three ways in which a platform says no."""
+"""The ways in which a platform says no."""
 
 from collections.abc import Iterable
 
@@ -17,6 +17,10 @@ class RateLimitedError(SetupError):
 
 class TemporaryError(SetupError):
     """Try again, with longer and longer pauses, for about an hour."""
+
+
+class TokenError(TemporaryError):
+    """It stops a bridge from starting. Later on, replies wait for the token to be put right."""
 
 
 class PermanentError(SetupError):

@@ -43,9 +43,10 @@ class Outbox:
 
     async def _deliver(self, stored: Stored, cursor: Cursor) -> None:
         item = self._item(stored)
-        place = self._platform.place(item.place)
+        named = self._platform.place(item.place)
+        place = await self._scene.home(named)
         if self._records.tokens(stored)[2] != "notice":
-            await self._check(place)
+            await self._check(place, named)
         match item:
             case Post():
                 parts = wording.text_parts(self._platform, item.text)
@@ -60,8 +61,8 @@ class Outbox:
                 topic = result.task_id if from_outside else None
                 await self._post(stored, cursor, place, parts, topic, result.run_id)
 
-    async def _check(self, place: Place) -> None:
-        listed = any(matches(pattern, [place.channel]) for pattern in self._scene.settings.post_to)
+    async def _check(self, place: Place, named: Place) -> None:
+        listed = any(matches(pattern, [place.channel, named.channel]) for pattern in self._scene.settings.post_to)
         if not (listed or await self._records.last(spoken_key(place))):
             raise PermanentError(
                 f"The bridge may not post in {place.channel}. Speak to it there, or add that channel to "
@@ -112,7 +113,10 @@ class Outbox:
                 text, file = await attachment(self._scene.client, run_id, part.path, self._platform.max_file_bytes)
                 text = text and wording.text_parts(self._platform, text)[0].text
             key = ids.key(f"{stored.subject} {number}")[:24]
-            message = Outgoing(place, key, number, stored.at, cursor.in_doubt, text, part.buttons, file)
+            opens = bool(opened and unbound)
+            message = Outgoing(
+                place, key, number, stored.at, cursor.in_doubt, text, part.buttons, file, part.question, opens
+            )
             thread = await self._platform.send(message)
             if opened and thread:
                 place = Place(place.channel, thread)

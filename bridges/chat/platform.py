@@ -41,7 +41,9 @@ class Event(Data, frozen=True):
     """False for a message that does not call on the bot. It then counts only where a conversation is going on."""
     attachments: tuple[Attachment, ...] = ()
     pressed: str | None = None
-    """The `value` of a `Button`."""
+    """The `value` of a `Button`. Or `Outgoing.question`, with the answer as the text."""
+    album: str | None = None
+    """Shared by messages that were sent as one. Only the first needs to be `addressed`."""
     routes: tuple[str, ...] = ()
     """Names beside the channel's that `routes` in the settings may match, such as `label:bug`."""
     extra: dict[str, str] = {}
@@ -74,6 +76,10 @@ class Outgoing:
     buttons: tuple[Button, ...] = ()
     file: File | None = None
     """Always with its `data`."""
+    question: str | None = None
+    """Set if it asks one: what a form for the answer gives back as `Event.pressed`."""
+    opens: bool = False
+    """Whether it brings a run from elsewhere to the top of a channel, and so is best given a thread."""
 
 
 class Platform(ABC):
@@ -95,6 +101,10 @@ class Platform(ABC):
     """How often `progress` must be repeated to stay visible."""
     command_prefix: str = "/"
     """What help texts put before a command. Both `/` and `!` are understood."""
+    how_to_talk: str = "Write what you want done, and reply to go on or to change course."
+    """The first line of the help."""
+    channels_move: bool = False
+    """Whether the bridge calls `Inbox.moved`."""
     secrets: tuple[str, ...] = ()
     """These are masked in every error that is logged or stored."""
 

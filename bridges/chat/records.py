@@ -118,6 +118,10 @@ def memo_key(*words: str) -> str:
     return f"memo.{ids.key(' '.join(words))}"
 
 
+def moved_key(channel: str) -> str:
+    return memo_key("moved", channel)
+
+
 def spoken_key(place: Place) -> str:
     return memo_key("spoken", place.channel)
 

@@ -14,6 +14,8 @@ MAX_REPLY_CHARS = 200_000
 MAX_FILES = 10
 APPROVE, DENY = "yes", "no"
 """With a request's id, the value of a button. That of a suggested answer has its number."""
+OWN_WORDS = "own"
+"""In place of that number, for an answer that was written into a form."""
 
 HOW_TO_ATTACH = (
     "Your answer is posted in a chat. To send a file of your workspace with it, link to it: [name](attach:PATH)."
@@ -21,7 +23,7 @@ HOW_TO_ATTACH = (
 
 _ATTACHED = re.compile(r"!?\[([^\[\]\n]{0,200})\]\(<?attach:([^()<>\n]{1,1000})>?\)")
 _LABEL_CHARS = 75
-_COMMANDS = {
+USAGES = {
     "new": "starts a new conversation here",
     "clear": "makes the agent forget this conversation, and keeps its files",
     "compact": "puts a summary in place of this conversation",
@@ -32,7 +34,7 @@ _COMMANDS = {
     "handoff BRIDGE:CHANNEL": "continues this conversation in another channel",
     "help": "shows this list",
 }
-COMMANDS = tuple(usage.split()[0] for usage in _COMMANDS)
+COMMANDS = tuple(usage.split()[0] for usage in USAGES)
 _ENDINGS = {
     "cleared": "The conversation is cleared.",
     "compacted": "The conversation is now a summary.",
@@ -52,11 +54,12 @@ class Part(NamedTuple):
     buttons: tuple[Button, ...] = ()
     path: str | None = None
     """In place of a text: a file of the run's workspace."""
+    question: str | None = None
 
 
 def help_text(platform: Platform) -> str:
-    lines = (f"- `{platform.command_prefix}{usage}` {effect}" for usage, effect in _COMMANDS.items())
-    return "\n".join(["Write what you want done, and reply to go on or to change course.", *lines])
+    lines = (f"- `{platform.command_prefix}{usage}` {effect}" for usage, effect in USAGES.items())
+    return "\n".join([platform.how_to_talk, *lines])
 
 
 def text_parts(platform: Platform, text: str, buttons: tuple[Button, ...] = ()) -> list[Part]:
@@ -93,8 +96,10 @@ def request_parts(platform: Platform, request: Request, run_id: str) -> list[Par
         text, options = _shortened(request.prompt, run_id), request.options
         if len(options) <= platform.max_buttons and all(0 < len(each.strip()) <= _LABEL_CHARS for each in options):
             buttons = tuple(Button(each.strip(), f"{request_id}:{n}") for n, each in enumerate(options))
-            return text_parts(platform, text if text.strip() else "The agent has a question.", buttons)
-        return text_parts(platform, "\n".join([text, "", *(f"- {each}" for each in options)]))
+        else:
+            text, buttons = "\n".join([text, "", *(f"- {each}" for each in options)]), ()
+        *before, last = text_parts(platform, text if text.strip() else "The agent has a question.", buttons)
+        return [*before, last._replace(question=f"{request_id}:{OWN_WORDS}")]
     # People approve what they see, so nothing in it may be rendered away.
     shown = request.prompt
     if request.arguments and (arguments := encode(request.arguments).decode()) not in shown:

@@ -1,6 +1,5 @@
 """Slack, through the Events API or Socket Mode."""
 
-import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,7 +7,7 @@ from contextlib import asynccontextmanager
 from headrace.bridges import chat
 from headrace.bridges.hosting import Host
 from headrace.bridges.slack import socket_mode, webhook
-from headrace.bridges.slack.api import Api, TokenError
+from headrace.bridges.slack.api import Api
 from headrace.bridges.slack.events import Listener
 from headrace.bridges.slack.manifest import SCOPES, guide
 from headrace.bridges.slack.platform import SlackPlatform
@@ -18,8 +17,6 @@ from headrace.messages.config import Config
 
 __all__ = ["check", "guide", "start"]
 
-log = logging.getLogger("headrace")
-
 
 @asynccontextmanager
 async def start(host: Host) -> AsyncIterator[None]:
@@ -27,14 +24,10 @@ async def start(host: Host) -> AsyncIterator[None]:
     token, by_socket, inbound = _credentials(settings)
     async with chat.session() as http:
         api = Api(http, token)
-        try:
+        with chat.despite_outage("Slack"):
             await api.identity()
             if by_socket:
                 await Api(http, inbound).socket_url()
-        except TokenError:
-            raise
-        except (chat.TemporaryError, chat.RateLimitedError) as error:  # An outage there must not stop the rest here.
-            log.warning("Slack's tokens are not checked yet. %s", error)
         async with chat.connect(host, SlackPlatform(api, settings, (token, inbound)), settings) as inbox:
             listener = Listener(api, inbox)
             if by_socket:
@@ -64,10 +57,8 @@ async def check(config: Config) -> str:
 
 def _credentials(settings: Slack) -> tuple[str, bool, str]:
     """The bot's token, whether Socket Mode is used, and the secret with which events come in."""
-    token = chat.secret(
-        "SLACK_BOT_TOKEN", "the Bot User OAuth Token under OAuth & Permissions, which starts with xoxb-"
-    )
+    token = chat.token("SLACK_BOT_TOKEN", "the Bot User OAuth Token under OAuth & Permissions, which starts with xoxb-")
     if settings.mode == "socket" or (settings.mode == "auto" and os.environ.get("SLACK_APP_TOKEN", "").strip()):
-        return token, True, chat.secret("SLACK_APP_TOKEN", "an app-level token with the scope connections:write")
+        return token, True, chat.token("SLACK_APP_TOKEN", "an app-level token with the scope connections:write")
     where = "under the app's Basic Information. For Socket Mode, set SLACK_APP_TOKEN in its place"
     return token, False, chat.secret("SLACK_SIGNING_SECRET", where)

@@ -1,15 +1,12 @@
 """Slack's Web API. Each call is tried once: repeats are the engine's."""
 
-import os
 from typing import TypeVar
 
 import aiohttp
 import msgspec
 from msgspec import Struct
-from yarl import URL
 
-from headrace.bridges.chat import PermanentError, RateLimitedError, TemporaryError, request
-from headrace.errors import SetupError
+from headrace.bridges.chat import PermanentError, RateLimitedError, TemporaryError, TokenError, api_url, is_at, request
 
 T = TypeVar("T")
 
@@ -20,10 +17,6 @@ _ADVICE = {
     "channel_not_found": "Use the channel's id, and invite the app if the channel is private.",
     "missing_scope": "`headrace doctor` names the scopes that the app lacks.",
 }
-
-
-class TokenError(TemporaryError):
-    """It stops a bridge from starting. Later on, replies wait for the token to be put right."""
 
 
 class Outcome(Struct):
@@ -52,10 +45,8 @@ class Api:
         """Those of the token, as of the last call."""
         self._http = http
         self._headers = {"Authorization": f"Bearer {token}"}
-        self._base = _base_url()
+        self._base = api_url("SLACK_API_URL", "https://slack.com/api")
         self._identity: Identity | None = None
-        if not (token.isascii() and token.isprintable()):
-            raise SetupError("A Slack token has a line break or another stray character in it. Copy it again.")
 
     async def call(self, method: str, kind: type[T], **arguments: object) -> T:
         """As a form, which every method takes."""
@@ -90,9 +81,7 @@ class Api:
 
     async def download(self, url: str) -> bytes:
         """A message can name a file on any host, and only Slack's may see the token."""
-        source = URL(url)
-        at_slack = source.scheme == "https" and (source.host or "").endswith((".slack.com", ".slack-gov.com"))
-        if not (at_slack or (source.absolute and source.origin() == self._base.origin())):
+        if not is_at(url, self._base, "slack.com", "slack-gov.com"):
             raise PermanentError("It is not stored at Slack.")
         response = await request(self._http, "GET", url, headers=self._headers, allow_redirects=False)
         if response.status == 429:
@@ -107,13 +96,3 @@ class Api:
             raise TemporaryError(f"Slack answered an upload with HTTP {status}.")
         files = [{"id": slot.file_id, "title": name}]
         await self.call("files.completeUploadExternal", Outcome, files=files, channel_id=channel, thread_ts=thread)
-
-
-def _base_url() -> URL:
-    try:
-        url = URL(os.environ.get("SLACK_API_URL", "").strip() or "https://slack.com/api")
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
-        raise SetupError("SLACK_API_URL is not an HTTP address. Unset it, or write it like https://slack.com/api.")
-    return url

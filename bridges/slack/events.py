@@ -1,17 +1,11 @@
 """Slack's payloads, which are the same over HTTP and over a socket, as the engine's events."""
 
-import asyncio
-import logging
-
 import msgspec
 from msgspec import Struct
 
 from headrace.bridges.chat import Attachment, Event, Inbox, Place
 from headrace.bridges.slack import markup
 from headrace.bridges.slack.api import Api
-from headrace.errors import HeadraceError
-
-log = logging.getLogger("headrace")
 
 _STORE_SECS = 2.8
 """Slack waits for 3."""
@@ -75,16 +69,13 @@ class Listener:
             parsed = _decode(payload)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return True  # Not a kind that the bridge acts on.
-        try:
-            async with asyncio.timeout(_STORE_SECS):
-                if isinstance(parsed, _Actions):
-                    await self._inbox.accept(_press(parsed))
-                elif event := _said(parsed.event, (await self._api.identity()).user_id):
-                    await self._inbox.accept(event)
-        except (TimeoutError, HeadraceError) as error:
-            log.warning("An event from Slack is not stored, so Slack is to send it again. %s", error)
-            return False
-        return True
+        return await self._inbox.within(_STORE_SECS, self._store(parsed))
+
+    async def _store(self, parsed: _Callback | _Actions) -> None:
+        if isinstance(parsed, _Actions):
+            await self._inbox.accept(_press(parsed))
+        elif event := _said(parsed.event, (await self._api.identity()).user_id):
+            await self._inbox.accept(event)
 
 
 def _said(message: _Message, bot: str) -> Event | None:

@@ -2,16 +2,8 @@
 
 import re
 
-from headrace.bridges.chat.splitting import FENCE, closes
+from headrace.bridges.chat.markdown import INLINE, lines
 
-_INLINE = re.compile(
-    r"(?P<code>`[^`]+`)"
-    r"|!?\[(?P<label>[^\[\]]+)\]\((?P<url>https?://[^\s()|]+)\)"
-    r"|https?://\S+"
-    r"|(?<![\w*])\*\*(?P<bold>[^\s*](?:[^*]*[^\s*])?)\*\*(?![\w*])"
-    r"|~~(?P<struck>[^~]+)~~"
-)
-_HEADING = re.compile(r"#{1,6} +(.+)")
 _REFERENCE = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 
 
@@ -20,19 +12,15 @@ def escaped(text: str) -> str:
 
 
 def to_slack(markdown: str) -> str:
-    lines, marker = [], None
-    for line in escaped(markdown).split("\n"):
-        fence = FENCE.match(line)
-        if fence and (marker is None or closes(fence, marker)):
-            marker = None if marker else fence[2]
-            lines.append("```")  # Slack would show a language as code.
-        elif marker:
-            lines.append(line)
-        elif heading := _HEADING.fullmatch(line):
-            lines.append(_inline(heading[1]) if "*" in heading[1] else f"*{_inline(heading[1].strip())}*")
+    written = []
+    for kind, line in lines(escaped(markdown)):
+        if kind == "fence":
+            written.append("```")  # Slack would show a language as code.
+        elif kind == "code":
+            written.append(line)
         else:
-            lines.append(_inline(line))
-    return "\n".join(lines)
+            written.append(f"*{_inline(line)}*" if kind == "heading" and "*" not in line else _inline(line))
+    return "\n".join(written)
 
 
 def from_slack(text: str, bot: str) -> str:
@@ -65,4 +53,4 @@ def _inline(line: str) -> str:
             return f"*{_inline(found['bold'])}*"
         return f"~{found['struck']}~" if found["struck"] else found[0]
 
-    return _INLINE.sub(converted, line)
+    return INLINE.sub(converted, line)

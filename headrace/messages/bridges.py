@@ -32,6 +32,16 @@ class Slack(Chat, frozen=True):
     """How events arrive. `auto` is Socket Mode if `SLACK_APP_TOKEN` is set."""
 
 
+class Telegram(Chat, frozen=True):
+    webhook_url: Annotated[str, Meta(pattern=r"^https://\S+$")] | None = None
+    """The public address of `/telegram`, which the bridge gives to Telegram when it starts."""
+
+
+class Discord(Chat, frozen=True):
+    roles: tuple[str, ...] = ()
+    """The ids of roles whose members count as allowed."""
+
+
 class HttpApi(Data, frozen=True, forbid_unknown_fields=True):
     pass
 
@@ -39,11 +49,11 @@ class HttpApi(Data, frozen=True, forbid_unknown_fields=True):
 class Bridges(Data, frozen=True, forbid_unknown_fields=True):
     slack: Slack | None = None
     """With this table, `up` hosts the Slack bridge."""
-    telegram: Chat | None = None
+    telegram: Telegram | None = None
     """The same for Telegram."""
     github: Chat | None = None
     """The same for GitHub."""
-    discord: Chat | None = None
+    discord: Discord | None = None
     """The same for Discord."""
     http: HttpApi | None = None
     """The same for the HTTP API."""

@@ -14,6 +14,9 @@ from tests.support.waiting import bodies, lines, wait_for
 
 DOUBLES = [SlackDouble]
 
+once = pytest.mark.parametrize("shared", DOUBLES[:1], indirect=True, ids=lambda double: double.name)
+"""For what the engine does alike on every platform."""
+
 
 @pytest.fixture(scope="module", params=DOUBLES, ids=lambda double: double.name)
 def shared(request, tmp_path_factory):
@@ -71,6 +74,7 @@ def test_a_thread_is_one_run_and_its_people_are_journalled(world, chat):
     world.reply(chat.say(chat.channel(), "count"), "Messages: 1.")
 
 
+@once
 def test_a_channel_is_routed_to_its_agent(world, chat):
     assert "Be the other one." in world.reply(chat.say(chat.channel("routed"), "who")).text
     assert "Help." in world.reply(chat.say(chat.channel(), "who")).text
@@ -81,7 +85,7 @@ def test_a_stranger_is_told_how_to_get_access_and_starts_nothing(world, chat):
     assert "not allowed" in world.reply(thread).text
     chat.say(thread, "echo forbidden again", chat.stranger)
     world.settle(thread)
-    assert len(world.texts(thread)) == 2
+    assert len([post for post in chat.posted(thread) if not post.private]) == 1 + (not chat.refuses_in_private)
     assert not any("forbidden" in str(request.body) for request in world.model.requests)
 
 
@@ -92,6 +96,7 @@ def test_talk_that_is_not_for_the_agent_is_not_even_stored(world, chat):
     assert not any(b"idle-gossip" in path.read_bytes() for path in world.folder.glob("store-*/**/*.blk"))
 
 
+@once
 def test_messages_during_a_turn_steer_it_in_order_and_get_one_answer(world, chat):
     thread = chat.say(chat.channel(), "hold steering")
     wait_for(lambda: "steering" in world.held)
@@ -140,6 +145,7 @@ def test_only_a_decision_by_an_allowed_person_approves(world, chat):
     world.client.retire(run)
 
 
+@once
 def test_a_denial_by_reply_gives_its_reason_and_counts_only_in_that_channel(world, chat):
     thread = chat.say(chat.channel(), "gate denied.txt")
     world.reply(thread, "Approval needed")
@@ -150,6 +156,7 @@ def test_a_denial_by_reply_gives_its_reason_and_counts_only_in_that_channel(worl
     assert not (world.folder / "denied.txt").exists()
 
 
+@once
 def test_commands_act_on_the_threads_run(world, chat):
     thread = chat.say(chat.channel(), "/help")
     assert "compact" in world.reply(thread).text
@@ -173,6 +180,7 @@ def test_commands_act_on_the_threads_run(world, chat):
         assert expected in wait_for(lambda number=number: world.texts(thread)[number:])[0]
 
 
+@once
 def test_a_thread_whose_run_was_retired_begins_anew(world, chat):
     thread = chat.say(chat.channel(), "echo short-lived")
     world.reply(thread)
@@ -210,6 +218,7 @@ def test_a_reply_that_is_refused_shows_in_its_run_and_the_next_goes_out(world, c
     world.settle(thread)
 
 
+@once
 def test_a_channel_that_is_rate_limited_holds_up_no_other(world, chat):
     blocked = chat.channel("open")
     chat.faults[blocked].append(Fault.BLOCKED)
@@ -231,11 +240,13 @@ def test_a_task_names_where_its_requests_and_result_go_and_replies_there_continu
     world.reply(thread, "Messages: 2.")
 
 
+@once
 def test_a_refused_task_is_reported_at_its_destination(world, chat):
     world.client.submit("echo", agent="nobody", reply_to=f"{chat.name}:{(channel := chat.channel('open'))}")
     assert "unknown_agent" in world.reply(channel).text
 
 
+@once
 def test_a_post_goes_out_once_for_its_key_and_no_old_result_does(world, chat):
     to = f"{chat.name}:{world.early}"
     assert [world.client.post(to, f"Note {key}.", key) for key in "aab"] == [True, False, True]
@@ -250,6 +261,7 @@ def test_a_post_goes_out_once_for_its_key_and_no_old_result_does(world, chat):
             world.client.post(destination, text, "c")
 
 
+@once
 def test_it_posts_only_where_it_was_spoken_to_or_may(world, chat):
     channel = chat.channel()
     world.reply(chat.say(channel, "echo", chat.stranger), "not allowed")
@@ -262,6 +274,7 @@ def test_it_posts_only_where_it_was_spoken_to_or_may(world, chat):
     assert "Echo: unasked" not in world.texts(channel)
 
 
+@once
 def test_a_conversation_is_handed_to_another_channel(world, chat):
     thread, channel = chat.say(chat.channel(), "echo portable"), chat.channel("open")
     world.reply(thread)
@@ -313,6 +326,7 @@ def test_killed_in_the_middle_of_a_reply_another_replica_completes_it(world, cha
     assert_whole(world, thread)
 
 
+@once
 def test_results_keep_their_order_when_a_replica_dies_with_some_of_them(world, chat):
     channel, first = chat.channel("open"), world.bridge
     world.start_bridge()

@@ -1,79 +1,19 @@
-"""What is Slack's own. The bridge runs in the test's process, beside a stack that all cases share."""
+"""What is Slack's own."""
 
 import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 import pytest
-from anyio.from_thread import start_blocking_portal
 
-from headrace import Client
-from headrace.bridges.hosting import serve
 from headrace.bridges.slack import markup, socket_mode
 from headrace.errors import SetupError, UsageError
-from headrace.messages.bridges import Bridges, Slack
-from headrace.messages.config import Config
-from headrace.messages.entries import Submitted
-from headrace.testing import call
-from headrace.testing.stack import start_stack
 from tests.support.chat.double import Fault
+from tests.support.chat.looking import finding, reply, tasks_of
 from tests.support.chat.slack import SlackDouble, SocketDouble
-from tests.support.hosting import NO_SANDBOX
-from tests.support.waiting import bodies, wait_for
-
-
-def script(request):
-    if request.messages[-1]["role"] == "tool":
-        return request.texts("tool")[-1]
-    said = re.search(r"(?m)^say (.*)", request.texts("user")[-1])[1]
-    return call("request_approval", action="Ship.") if said == "approval" else said
-
-
-@pytest.fixture(scope="module")
-def stack():
-    with start_stack(script, kinds=NO_SANDBOX) as stack:
-        yield stack
-
-
-@pytest.fixture
-def bridged(stack, monkeypatch):
-    """Call it with a double and settings, to get the bridge's host."""
-    with ExitStack() as started:
-
-        def start(slack, http="0", env=(), **settings):
-            started.enter_context(slack.running())
-            monkeypatch.delenv("SLACK_APP_TOKEN", raising=False)
-            for name, value in (slack.env | dict(env)).items():
-                monkeypatch.setenv(name, value)
-            config = Config(bridges=Bridges(slack=Slack(**{"allow": slack.members, "pace_secs": 0} | settings)))
-
-            @asynccontextmanager
-            async def hosted():
-                async with (
-                    Client.connect(data=stack.data) as client,
-                    serve(client, ["slack"], config, http=http) as host,
-                ):
-                    yield host
-
-            started.callback(lambda: slack.violations == [] or pytest.fail(str(slack.violations)))
-            portal = started.enter_context(start_blocking_portal())
-            host = started.enter_context(portal.wrap_async_context_manager(hosted()))
-            slack.bridge_url = host.url
-            return host
-
-        yield start
-
-
-def reply(slack, where, text):
-    return wait_for(lambda: next((post for post in slack.posted(where) if text in post.text), None))
-
-
-def tasks_of(stack, text):
-    (run,) = [run for run in stack.client.runs() if run.text == text]
-    return bodies(stack.client, run.run_id, Submitted)
+from tests.support.waiting import wait_for
 
 
 def test_only_a_fresh_request_with_the_right_signature_is_heard(bridged):
@@ -195,16 +135,15 @@ def test_init_prints_the_manifest_and_doctor_checks_the_app(cli):
     assert "app_mention" in cli("init", "bot", "--bridge", "slack").stdout
     assert settings.read_text() == edited
 
-    def finding():
-        (found,) = [each for each in cli.json("doctor", "--agent", "bot", status=3) if each["check"] == "slack"]
-        return found["ok"], found["detail"]
-
     with SocketDouble().running() as slack:
-        cli.env = slack.env  # With no key for a model, so doctor ends with 3.
+        cli.env = slack.env
         slack.scopes = ",".join(json.loads(made["manifest"])["oauth_config"]["scopes"]["bot"])
-        assert finding() == (True, "helper in Example, by Socket Mode.")
+        assert finding(cli, "bot", "slack") == (True, "helper in Example, by Socket Mode.")
         slack.scopes = slack.scopes.replace("files:read,", "")
-        assert finding() == (False, "The Slack app lacks the scopes files:read. Add them, and install it again.")
+        assert finding(cli, "bot", "slack") == (
+            False,
+            "The Slack app lacks the scopes files:read. Add them, and install it again.",
+        )
 
 
 def test_up_hosts_the_bridge_of_its_settings_and_tells_of_its_trouble(cli, model, make_agent):

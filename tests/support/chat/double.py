@@ -30,6 +30,10 @@ class Fault(Enum):
     """The message is posted, and the answer never comes."""
 
 
+class RefusedError(Exception):
+    pass
+
+
 _NUMBERS = count(1)
 """Shared, so that two doubles on one deployment never use the same id."""
 PAUSES = {Fault.LIMITED: 1, Fault.BLOCKED: 600}
@@ -54,6 +58,8 @@ class Post:
     file: tuple[str, bytes] | None = None
     id: str = ""
     raw: object = None
+    private: bool = False
+    """Whether only one person sees it."""
 
 
 class Double(ABC):
@@ -70,6 +76,7 @@ class Double(ABC):
     sends_files = True
     hears_chatter = True
     """Whether the bridge gets messages that do not mention it."""
+    refuses_in_private = False
     sends_once = True
     """Whether the bridge can tell that a message whose answer was lost did arrive."""
     settings = ""
@@ -119,6 +126,12 @@ class Double(ABC):
     def posted(self, where):
         """The bridge's posts in a channel or a `Thread`."""
         return [post for post in self.posts if where in (post.thread, post.thread.channel)]
+
+    def require(self, condition, error):
+        """Note a broken rule, and refuse the call."""
+        if not condition:
+            self.violations.append(error)
+            raise RefusedError(error)
 
     def next_fault(self, channel):
         """Call this for each try to post."""

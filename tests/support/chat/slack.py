@@ -11,15 +11,11 @@ from urllib.parse import urlencode
 import httpx
 from aiohttp import WSMsgType, web
 
-from tests.support.chat.double import PAUSES, Double, Fault, Post, Thread
+from tests.support.chat.double import PAUSES, Double, Fault, Post, RefusedError, Thread
 from tests.support.waiting import wait_for
 
 BOT, TEAM = "UBOT", "T1"
 BOT_TOKEN, APP_TOKEN, SIGNING_SECRET = "xoxb-dummy-bot-token", "xapp-dummy-app-token", "dummy-signing-secret"
-
-
-class RefusedError(Exception):
-    pass
 
 
 class SlackDouble(Double):
@@ -114,11 +110,6 @@ class SlackDouble(Double):
         self.files[file_id := f"F{next(self.numbers)}"] = data
         return {"id": file_id, "name": name, "size": len(data), "url_private": f"{self.url}/files/{file_id}"}
 
-    def _require(self, condition, error):
-        if not condition:
-            self.violations.append(error)
-            raise RefusedError(error)
-
     async def _call(self, request):
         method, form = request.match_info["method"], await request.post()
         token = APP_TOKEN if method.startswith("apps.") else BOT_TOKEN
@@ -143,8 +134,8 @@ class SlackDouble(Double):
         if fault is Fault.REFUSED:
             raise RefusedError("is_archived")
         self._check_text(form)
-        self._require(form.get("unfurl_links") == "false", "links would be fetched")
-        self._require(all(p.id != thread or p.thread.id == thread for p in self.posts), "thread_ts is a reply's")
+        self.require(form.get("unfurl_links") == "false", "links would be fetched")
+        self.require(all(p.id != thread or p.thread.id == thread for p in self.posts), "thread_ts is a reply's")
         raw = {"type": "message", "ts": (ts := self._ts()), "text": text, "bot_id": "B1", "user": BOT}
         raw |= {"metadata": json.loads(form["metadata"])} | ({"thread_ts": thread} if thread else {})
         where = Thread(channel, thread or (None if channel.startswith("D") else ts))
@@ -153,23 +144,21 @@ class SlackDouble(Double):
 
     def _check_text(self, form):
         text = form.get("text", "")
-        self._require(text.strip(), "no_text")
-        self._require(len(text.encode()) <= 4000, "msg_too_long")
-        self._require(not re.search("<[!@#]", text), "a ping")
-        self._require(form.get("parse") == "none" and "link_names" not in form, "names would be linked")
+        self.require(text.strip(), "no_text")
+        self.require(len(text.encode()) <= 4000, "msg_too_long")
+        self.require(not re.search("<[!@#]", text), "a ping")
+        self.require(form.get("parse") == "none" and "link_names" not in form, "names would be linked")
 
     def _buttons(self, form):
         buttons = {}
         for block in json.loads(form.get("blocks", "[]")):
             if block["type"] == "section":
-                self._require(len(block["text"]["text"]) <= 3000, "invalid_blocks")
-                self._require(
-                    block["text"].get("verbatim") and not re.search("<[!@#]", block["text"]["text"]), "a ping"
-                )
+                self.require(len(block["text"]["text"]) <= 3000, "invalid_blocks")
+                self.require(block["text"].get("verbatim") and not re.search("<[!@#]", block["text"]["text"]), "a ping")
                 continue
             elements = block["elements"]
-            self._require(len({each["action_id"] for each in elements}) == len(elements) <= 25, "invalid_blocks")
-            self._require(all(0 < len(each["text"]["text"]) <= 75 for each in elements), "invalid_blocks")
+            self.require(len({each["action_id"] for each in elements}) == len(elements) <= 25, "invalid_blocks")
+            self.require(all(0 < len(each["text"]["text"]) <= 75 for each in elements), "invalid_blocks")
             buttons |= {each["text"]["text"]: each["value"] for each in elements}
         return buttons
 
@@ -206,13 +195,13 @@ class SlackDouble(Double):
         return web.Response(body=self.files[request.match_info["id"]])
 
     async def _files_getUploadURLExternal(self, form):
-        self._require(int(form["length"]) > 0, "missing_argument")
+        self.require(int(form["length"]) > 0, "missing_argument")
         self.files[file_id := f"F{next(self.numbers)}"] = int(form["length"])
         return {"file_id": file_id, "upload_url": f"{self.url}/upload/{file_id}"}
 
     async def _upload(self, request):
         file_id, data = request.match_info["id"], await request.read()
-        self._require(self.files[file_id] == len(data), "the length is not the one announced")
+        self.require(self.files[file_id] == len(data), "the length is not the one announced")
         self.files[file_id] = data
         return web.Response(text="OK")
 
