@@ -30,8 +30,17 @@ class _User(msgspec.Struct):
     permissions: _Permissions | None = None
 
 
+class _Server(msgspec.Struct):
+    id: str
+
+
 class _UserInfo(msgspec.Struct):
+    server: _Server
     data: _User | None = None
+
+
+def answered_by(user_info: bytes) -> str:
+    return msgspec.json.decode(user_info, type=_UserInfo).server.id
 
 
 def badge(root: str, key: str) -> str:

@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from headrace.bus import EMBEDDED_NAME
-from headrace.bus.grants import USER_INFO, ForbiddenError, Grants, forbidden, last_of
+from headrace.bus.grants import USER_INFO, ForbiddenError, Grants, answered_by, forbidden, last_of
 from headrace.errors import HeadraceError, SetupError, UnavailableError
 
 log = logging.getLogger("headrace")
@@ -318,7 +318,12 @@ class Bus:
             if self._was_refused(USER_INFO):
                 return None
             answer = await asking
-            return None if status(answer) else Grants.of(answer.data)
+            if status(answer):
+                return None
+            if answered_by(answer.data) != self.connection._server_info["server_id"]:
+                # In a cluster of version 2.10 any server may answer, and only this one knows the permissions.
+                raise UnavailableError("another server answered for it")
+            return Grants.of(answer.data)
         finally:
             asking.cancel()
 

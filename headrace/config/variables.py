@@ -72,6 +72,8 @@ VARIABLES = {
     "HEADRACE_ROOT": Variable("The default of `--root`."),
     "HEADRACE_REPLICAS": Variable("The default of `provision --replicas`."),
     "HEADRACE_DRAIN_SECS": Variable("The default of `--drain-secs`."),
+    "HEADRACE_NAME": Variable("The default of `--name`."),
+    "HEADRACE_CAPACITY": Variable("The default of `--capacity`."),
     "HEADRACE_LOG": Variable("`debug`, `info`, `warning` (the default) or `error`."),
     "NATS_URL": Variable("The default of `--nats`."),
     "NATS_NKEY": Variable("The file of a key for that server. Give one way to sign in: see [Keys](keys.md)."),
