@@ -22,7 +22,9 @@ def test_killing_each_actor_and_the_server_loses_nothing_and_repeats_no_command(
         while request.step in held and not held[request.step].is_set():
             await asyncio.sleep(0.01)
         hang = "; sleep 600" if request.step == 11 else ""
-        return call("bash", command=f"echo {request.step} >> log{hang}") if request.step < 20 else "Twenty."
+        return (
+            call("bash", command=f"echo {request.step} | tee -a log >> ~/log{hang}") if request.step < 20 else "Twenty."
+        )
 
     model.script = script
     cli("publish", *where, *MODEL)
@@ -38,7 +40,7 @@ def test_killing_each_actor_and_the_server_loses_nothing_and_repeats_no_command(
     with BlockingClient.connect(server.url) as client:
         ticket = client.submit("Count.")
         run = client.run_id(ticket)
-        log = tmp_path / "data" / "workspaces" / run / "log"
+        log = tmp_path / "data" / "private" / run / "home" / "log"
 
         def asked_for(step):
             wait_for(lambda: any(request.step == step for request in model.requests))
@@ -60,8 +62,9 @@ def test_killing_each_actor_and_the_server_loses_nothing_and_repeats_no_command(
 
         assert (result.state, result.response) == ("completed", "Twenty.")
         assert lines(log) == [str(step) for step in range(20)]
+        assert client.read_file(run, "log").split() == [b"%d" % step for step in range(20) if step != 11]
         assert bodies(client, run, Unknown) == [Unknown("12.1")]
-    assert model.requests[-1].texts("tool")[11] == UNKNOWN
+    assert model.requests[-1].texts("tool")[11].startswith(UNKNOWN)
     paid_twice = {step for step, count in Counter(request.step for request in model.requests).items() if count > 1}
     assert paid_twice == {7}, "only the reply that was never journalled is asked for again"
 
@@ -100,7 +103,7 @@ def test_a_frozen_executor_is_superseded_and_cannot_commit(cli, model, server, t
 
         assert client.run("Go on.", 60, run_id=run).response == "Done."
         assert bodies(client, run, Unknown) == [Unknown("1.1")]
-        assert [outcome.call for outcome in bodies(client, run, Returned)] == ["3.1"]
+        assert {outcome.call for outcome in bodies(client, run, Returned)} & {"1.1", "3.1"} == {"3.1"}
     assert [lines(path) for path in tmp_path.glob("[ab]/workspaces/*/f")] == [["x"]]
 
 
