@@ -79,7 +79,8 @@ def traces(before: Sight, after: Sight, known_outputs: set[bytes], *, alone: boo
 
     Unless it ran `alone`, the agent may have been writing too, and so less is put down to the check.
     """
-    disturbed, outputs = [], []
+    disturbed: list[bytes] = []
+    outputs: list[bytes] = []
     was, now = before.files, after.files
     for path in sorted({*was.differing(now), *written(before.stamps, after.stamps)}):
         if not any(path in listing for listing in (was.main, was.others, now.main, now.others)):
