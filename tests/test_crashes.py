@@ -89,8 +89,8 @@ def test_a_command_that_outlasts_the_lease_is_not_started_again(cli, model, serv
 
 
 def test_a_frozen_executor_is_superseded_and_cannot_commit(cli, model, server, tmp_path):
-    command = "echo x >> f; until [ -e go ]; do sleep 0.05; done"
-    model.script = [call("bash", command=command), "Gave up.", call("bash", command="true"), "Done."]
+    command = "echo x >> ~/ran; touch f; until [ -e go ]; do sleep 0.05; done"
+    model.script = [call("bash", command=command), "Gave up.", call("bash", command="[ -e f ] || echo undone"), "Done."]
     executors = two_executors(cli, server, tmp_path)
     with BlockingClient.connect(server.url) as client:
         ticket = client.submit("Wait.")
@@ -104,7 +104,8 @@ def test_a_frozen_executor_is_superseded_and_cannot_commit(cli, model, server, t
         assert client.run("Go on.", 60, run_id=run).response == "Done."
         assert bodies(client, run, Unknown) == [Unknown("1.1")]
         assert {outcome.call for outcome in bodies(client, run, Returned)} & {"1.1", "3.1"} == {"3.1"}
-    assert [lines(path) for path in tmp_path.glob("[ab]/workspaces/*/f")] == [["x"]]
+    assert [lines(path) for path in tmp_path.glob("[ab]/private/*/home/ran")] == [["x"]]
+    assert model.requests[-1].texts("tool")[-1].startswith("undone")
 
 
 def test_a_standby_takes_over_from_a_killed_process_with_no_restart(cli, model, agent, tmp_path):

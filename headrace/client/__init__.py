@@ -4,6 +4,7 @@ from headrace.client.activity import Event
 from headrace.client.actors import QueueDepth
 from headrace.client.blocking import BlockingClient
 from headrace.client.client import Client
+from headrace.client.files import Change, Export, FileInfo, StepInfo
 from headrace.client.results import TypedResult
 from headrace.client.revisions import Release
 from headrace.client.runs import RunSummary, RunView
@@ -14,8 +15,11 @@ from headrace.messages.sql import Rows
 
 __all__ = [
     "BlockingClient",
+    "Change",
     "Client",
     "Event",
+    "Export",
+    "FileInfo",
     "Presence",
     "QueueDepth",
     "Release",
@@ -23,6 +27,7 @@ __all__ = [
     "RunSummary",
     "RunView",
     "Stall",
+    "StepInfo",
     "Ticket",
     "TypedResult",
 ]

@@ -180,7 +180,7 @@ def test_cancel_stops_the_code_and_its_call(stack, tmp_path):
     assert result.state == "cancelled"
     wait_for((tmp_path / "notes.stopped").exists)
     stack.client.run("Go on.", 60, run_id=result.run_id)
-    assert stack.model.requests[-1].texts("tool")[-1] == "free\n"
+    assert stack.model.requests[-1].texts("tool")[-1].startswith("free\n")
 
 
 def test_code_runs_with_no_python_on_the_path_and_no_capacity_to_spare(headrace_stack, coder, monkeypatch, tmp_path):
@@ -218,9 +218,8 @@ def test_nothing_runs_twice_when_the_executor_is_killed_under_waiting_code(cli, 
         assert client.wait(tickets["host"], 60).state == "completed"
         unknown = {name: {each.call for each in bodies(client, run_id, Unknown)} for name, run_id in runs.items()}
     assert unknown == {"host": {"1.1"}, "sandbox": {"1.1", "1.1.2"}}
-    assert {request.texts("user")[0]: request.texts("tool") for request in model.requests} == {
-        "host": [UNKNOWN, "first\n"],
-        "sandbox": [UNKNOWN, "first\nnested\n"],
-    }
+    told = {request.texts("user")[0]: request.texts("tool") for request in model.requests}
+    # What the nested call that was lost had written is undone.
+    assert [[text.partition("\n\n[")[0] for text in told[name]] for name in waits] == [[UNKNOWN, "first\n"]] * 2
     assert lines(notes) == ["x"]
     assert not list(tmp_path.glob("data/workspaces/*/after"))
