@@ -64,7 +64,6 @@ async def _boot(machine: Machine) -> sdk.Sandbox:
             mount.source,
             readonly=not mount.writable,
             stat_virtualization=sdk.StatVirtualization.OFF,
-            host_permissions=sdk.HostPermissions.MIRROR,
         )
         for mount in machine.mounts
     }

@@ -3,15 +3,17 @@
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 from contextlib import ExitStack
 from importlib.util import find_spec
+from pathlib import Path
 from shlex import quote
+from tempfile import TemporaryDirectory
 
 import msgspec
 import pytest
 
-from headrace.errors import SetupError
 from headrace.messages.sandbox import Credential
 from headrace.sandbox_agents.wire import Close, Edit, Exit, List, Read, Refused, Script, Write
 from tests.sandbox_agents.programs import needs
@@ -22,11 +24,18 @@ from tests.support.web import web  # noqa: F401
 
 SECRET, TOKEN = "only-for-commands", "only-for-the-proxy"
 ENV = {"PLAIN": "a 'b' $c", "GIVEN": "<${TEST_SECRET}>"}
+BOOT = """
+import asyncio, sys, microsandbox as sdk
+async def boot():
+    sandbox = await sdk.Sandbox.create("plain", image=sys.argv[1], network=sdk.Network.none(), ephemeral=True)
+    await sandbox.kill()
+asyncio.run(boot())
+"""
 COUNT = "n=0; for id in $(cat ids); do kill -0 $id 2>/dev/null && n=$((n + 1)); done; echo $n"
 
 
 @pytest.fixture(scope="module", params=["default", "no-namespaces", "container", "microsandbox", "local"])
-def box(request, web, tmp_path_factory):  # noqa: F811
+def box(request, web):  # noqa: F811
     """The images have BusyBox and curl, and no Python or bash."""
     needs("curl")
     backend = request.param.replace("no-namespaces", "default")
@@ -42,19 +51,17 @@ def box(request, web, tmp_path_factory):  # noqa: F811
         if backend == "microsandbox":
             if not (find_spec("microsandbox") and shutil.which("busybox")):
                 pytest.skip("this needs headrace[microsandbox] and busybox-static")
-            folder = tmp_path_factory.mktemp("msb")
+            folder = Path(stack.enter_context(TemporaryDirectory()))  # Its sockets need a short path.
             write_root(folder / "root.tar", ["/usr/bin/curl"])
             with tarfile.open(folder / "root.tar") as archive:
                 archive.extractall(folder / "root", filter="tar")
             variables["MSB_HOME"], ceiling["image"] = str(folder / "home"), str(folder / "root")
-        try:
-            yield stack.enter_context(
-                open_sandboxes(namespaces=request.param != "no-namespaces", variables=variables, **ceiling)
-            )
-        except SetupError as error:
-            if backend == "microsandbox" and "could not run a virtual machine" in str(error):
-                pytest.skip(f"microsandbox does not boot here: {error}")
-            raise
+            plain = [sys.executable, "-c", BOOT, ceiling["image"]]
+            if (boot := subprocess.run(plain, env=os.environ | variables, capture_output=True, timeout=60)).returncode:
+                pytest.skip(f"microsandbox does not boot here: {boot.stderr.splitlines()[-1:]}")
+        yield stack.enter_context(
+            open_sandboxes(namespaces=request.param != "no-namespaces", variables=variables, **ceiling)
+        )
 
 
 @pytest.fixture
@@ -68,7 +75,7 @@ def test_a_command_works_in_a_folder_of_the_host(box):
     done = box("[[ -t 0 ]] || cat; pwd; echo x >made; chmod +x made; ln -s made link; echo oops >&2; exit 3")
     assert (done.text, done.exit_code) == (f"{box.workspace}\noops\n[Exit status 3.]", 3)
     made = (box.workspace / "made").stat()
-    assert (made.st_uid, made.st_mode & 0o100, os.readlink(box.workspace / "link")) == (os.getuid(), 0o100, "made")
+    assert (made.st_uid, made.st_mode & 0o100, str((box.workspace / "link").readlink())) == (os.getuid(), 0o100, "made")
 
 
 def test_the_file_tools_see_what_commands_do(box):
