@@ -18,6 +18,8 @@ from headrace.messages.config import Config
 if TYPE_CHECKING:
     from aiohttp import web
 
+    from headrace.agent.definition import Authenticator
+
 KINDS = Bridges.__struct_fields__
 """Each is a module here with a `start(host)`, imported only by a process that hosts it.
 
@@ -39,6 +41,9 @@ class Host:
     """The name of the agent whose folder the process was given."""
     data: Path | None
     address: tuple[str, int]
+    authenticate: "Authenticator | None" = None
+    token_file: Path | None = None
+    """Where the HTTP API keeps the token that it made, if it uses one."""
     url: str | None = None
     """Where the listener is, once it is up. There is none unless a bridge added a route."""
     troubles: dict[str, str] = field(default_factory=dict)
@@ -84,6 +89,7 @@ async def serve(
     http: str | None = None,
     agent: str | None = None,
     data: Path | None = None,
+    authenticate: "Authenticator | None" = None,
     drain_secs: float = 3,
 ) -> AsyncIterator[Host]:
     """Run bridges for the length of the block. Each is a kind, or a `start` of your own."""
@@ -91,6 +97,7 @@ async def serve(
     starts: list[Start] = [module_of(each).start if isinstance(each, str) else each for each in bridges]
     driver = Driver(client.deployment.bus, _LEASE_SECS)
     host = Host(client=client, driver=driver, config=config or Config(), agent=agent, data=data, address=address)
+    host.authenticate = authenticate
     async with AsyncExitStack() as stack:
         try:
             for start in starts:

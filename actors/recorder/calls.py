@@ -9,6 +9,7 @@ from headrace.messages import entries
 from headrace.messages.entries import Call, CallModel, CallTool, Outcome
 from headrace.messages.history import Replied, Step
 from headrace.messages.wire import Usage
+from headrace.run.outcomes import call_end
 from headrace.store.records.tables import Moment, StepRow, ToolCallRow
 
 _NOTHING = Usage()
@@ -107,14 +108,7 @@ def _tool_call(place: Place, times: _Times, order: CallTool, outcome: Outcome) -
 
 
 def _status(outcome: Outcome) -> tuple[str, str | None]:
-    match outcome:
-        case entries.Returned() if outcome.invalid or outcome.is_error or outcome.exit_code:
-            return "invalid" if outcome.invalid else "failed", cuts.end(outcome.text)
-        case entries.Failed():
-            return "failed", cuts.start(outcome.error)
-        case entries.Unknown():
-            return "unknown", None
-        case entries.Closed():
-            return "cancelled", None
-        case _:
-            return "ok", None
+    status = call_end(outcome)
+    if isinstance(outcome, entries.Returned) and status != "ok":
+        return status, cuts.end(outcome.text)
+    return status, cuts.start(outcome.error) if isinstance(outcome, entries.Failed) else None

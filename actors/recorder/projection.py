@@ -9,11 +9,12 @@ from headrace.actors.recorder import cuts
 from headrace.actors.recorder.calls import Calls, Place
 from headrace.actors.recorder.checks import check_rows
 from headrace.messages.base import encode
-from headrace.messages.entries import Call, Entry, Outcome, Rejected, Reported, Submitted, Woke
+from headrace.messages.entries import Call, Entry, Outcome, Rejected, Reported, Submitted
 from headrace.messages.history import Step
 from headrace.messages.posts import Destination
 from headrace.messages.wire import Result, Usage
 from headrace.run.fold import apply
+from headrace.run.outcomes import request_end
 from headrace.run.state import Pending, Run, Turn
 from headrace.store.records.tables import Json, Moment, RequestRow, Row, RunRow, StepRow, ToolCallRow, TurnRow
 
@@ -136,12 +137,9 @@ class Projection:
         now_open = turn.requests if turn else {}
         for request_id in self._requests.keys() - now_open.keys():
             pending, row = self._requests.pop(request_id)
-            row.closed_at = at
+            row.closed_at, row.outcome = at, request_end(pending, entry.body)
             if answer := pending.answer:
-                row.outcome = "answered" if row.kind == "question" else "approved" if answer.approved else "denied"
                 row.principal, row.answer = answer.principal, cuts.start(answer.text)
-            else:
-                row.outcome = "expired" if entry.body == Woke(request_id) else "withdrawn"
             self.settled.append(row)
         for request_id, pending in now_open.items():
             if turn and not pending.child and request_id not in self._requests:

@@ -14,11 +14,15 @@ from headrace.messages.behaviour import StopWhen
 from headrace.messages.config import Config
 from headrace.messages.history import Step, ToolCall
 
+if TYPE_CHECKING:
+    from aiohttp.web import Request
+
 T = TypeVar("T")
 
 Soon: TypeAlias = T | Awaitable[T]
 Hook = Callable[[Scope], Soon[T]]
 Stop = StopWhen | dict[str, Any] | Hook[bool]
+Authenticator = Callable[["Request"], Soon[str | None]]
 
 CALLBACKS = ("setup", "system_prompt", "prepare_step", "on_step_end", "on_complete", "repair", "loop", "choose")
 
@@ -59,6 +63,9 @@ class Agent(Config, frozen=True, kw_only=True, eq=False, metaclass=_Noting):
     repair: Callable[[Scope, ToolCall, str], Soon[Call | None]] | None = None
     loop: Hook[object] | None = None
     choose: "Hook[Agent | str] | None" = None
+
+    authenticate: Authenticator | None = None
+    """In place of the HTTP API's token: from a request to its principal, or to None for a refusal."""
 
     # These settings take more here than TOML can hold.
     stop_when: Stop | Sequence[Stop] | None = None  # type: ignore[assignment]

@@ -106,9 +106,9 @@ async def activity(deployment: Deployment, run: str | None, cursor: str, follow:
         await bus.unsubscribe(subscription)
 
 
-async def present(deployment: Deployment, run: str | None) -> str:
-    """The cursor that `now` stands for at this moment."""
-    return ".".join(map(str, await _positions(deployment, _sources(deployment, run), NOW)))
+async def present(deployment: Deployment, run: str | None, cursor: str = NOW) -> str:
+    """The position that a cursor, such as `now`, stands for at this moment."""
+    return ".".join(map(str, await _positions(deployment, _sources(deployment, run), cursor)))
 
 
 def _sources(deployment: Deployment, run: str | None) -> list[tuple[str, str]]:
