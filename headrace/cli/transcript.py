@@ -40,7 +40,11 @@ class Transcript:
         if isinstance(body, entries.Placed) and body.executor and body.executor != self._executors.get(run):
             self._executors[run] = body.executor
             self._lines(run, f"On executor {body.executor}.", "~ ", "dim")
+        if not isinstance(body, Delta) and (news := asides.of_files(body)):
+            self._lines(run, news, "~ ", "magenta")
         match body:
+            case entries.Submitted(origin=entries.Origin() as origin):
+                self._lines(run, f"Forked from run {origin.run} after step {origin.step}.", "~ ", "magenta")
             case entries.CallModel() if body.summarise:
                 self._summaries.add((run, body.call))
                 self._lines(run, f"Compacting the first {body.summarise} items of the conversation.", "~ ", "dim")

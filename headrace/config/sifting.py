@@ -14,6 +14,7 @@ import msgspec
 from headrace import ids
 from headrace.config.diagnostics import Diagnostic, closest
 from headrace.messages.config import Config
+from headrace.messages.sandbox import RULES
 
 SCHEMA_VERSION = 1
 
@@ -24,9 +25,12 @@ RESTRICTING = (
     *("pools", "name", "pipeline", "parallel", "route", "output_schema", "bridges", "verification"),
 )
 HOOKS = ("hooks",)
-ENTRIES = (("models",), ("mcp", "servers"), HOOKS)
+ENTRIES = (("models",), ("mcp", "servers"), HOOKS, ("sandbox", "env"), ("sandbox", "credentials"))
 """Each entry of these stands or falls whole."""
-ADDING_UP = (("sandbox", "writable_roots"), ("sandbox", "readable_roots"), ("approval", "require"))
+ADDING_UP = (
+    *(("sandbox", name) for name in ("writable_roots", "readable_roots", "allow_hosts", "setup_hosts")),
+    ("approval", "require"),
+)
 _RESERVED = ("skills", "commands", "providers")
 
 
@@ -83,7 +87,10 @@ def is_section(kind: Any) -> bool:
 
 
 def explain(error: msgspec.ValidationError) -> str:
-    return str(error).replace("`$.", "`").replace(f"`str` matching regex {ids.NAME_PATTERN!r}", ids.NAME_RULE)
+    text = str(error).replace("`$.", "`")
+    for pattern, rule in {ids.NAME_PATTERN: ids.NAME_RULE, **RULES}.items():
+        text = text.replace(f"`str` matching regex {pattern!r}", rule)
+    return text
 
 
 def _section(sifted: Sifted, table: dict[str, Any], section: type[msgspec.Struct], above: Key) -> dict[str, Any]:
