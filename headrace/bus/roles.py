@@ -33,6 +33,7 @@ class Can(Enum):
     EXECUTE = "take its pool's commands"
     EXECUTE_ANY = "take any pool's commands"
     RECORD = "answer queries"
+    SERVE_HTTP = "announce the HTTP API"
     BRIDGE = "keep its bridge's records"
     BRIDGE_ANY = "keep any bridge's records"
     ADMINISTER = "create, change and delete streams"
@@ -56,6 +57,7 @@ ROLES = {
     "host": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.HOST)),
     "recorder": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.RECORD)),
     "bridge": Role((*_USE, Can.POST, Can.BRIDGE)),
+    "http": Role((*_USE, Can.QUERY, Can.SERVE_HTTP)),
     "up": Role(tuple(can for can in Can if can is not Can.ADMINISTER)),
     "admin": Role(tuple(Can)),
 }
@@ -214,6 +216,8 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
             return executor("*") | _writing(*files) | _acking(runs, "*")
         case Can.RECORD:
             return Rights(["_INBOX.>"], [names.sql]) | present("recorder")
+        case Can.SERVE_HTTP:
+            return present("http")
         case Can.BRIDGE:
             return bridge(own) if own else Rights()
         case Can.BRIDGE_ANY:

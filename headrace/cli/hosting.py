@@ -64,7 +64,7 @@ async def actor(
         raise UsageError("A host runs the Python tools of one agent. Name its folder with --agent.")
     server = target.server(find=not model)
     # Only these need the agent's code, and the others do not import it.
-    needs_code = model or (target.agent and {"supervisor", "host"} & set(kinds))
+    needs_code = model or (target.agent and {"supervisor", "host", "http"} & set(kinds))
     agent = load_agent(target.agent, model=model, sandbox=sandbox) if needs_code else None
     config = agent.revision.config if agent else with_backend(read_config(target.agent), sandbox)
     if pool:
@@ -123,14 +123,17 @@ async def _host(
         activity = client.log_activity(_activity_logger()) if log else nullcontext()
         outer = [kind for kind in kinds if kind in bridges.KINDS]
         name = agent.revision.name if agent else target.agent_name
+        authenticate = agent.definition.authenticate if agent else None
         async with (
             activity,
-            bridges.serve(client, outer, config, http=http, agent=name, data=target.data_folder) as host,
+            bridges.serve(
+                client, outer, config, http=http, agent=name, data=target.data_folder, authenticate=authenticate
+            ) as host,
             serve(client.connection, options, [kind for kind in kinds if kind not in outer], beside=outer) as actors,
         ):
             actors.announce_troubles(host.troubles)
             signals = Signals(patient=True)
-            _announce(target, server, kinds, agent, host.url)
+            _announce(target, server, kinds, agent, host)
             await signals.race(actors, None, drain_secs)
 
 
@@ -158,17 +161,20 @@ async def _offer(deployment: Deployment, agent: LoadedAgent, publish: bool, *, s
 
 
 def _announce(
-    target: Target, server: str | EmbeddedServer, kinds: list[str], agent: LoadedAgent | None, http: str | None
+    target: Target, server: str | EmbeddedServer, kinds: list[str], agent: LoadedAgent | None, host: bridges.Host
 ) -> None:
     url = ",".join(map(without_secrets, server.split(","))) if isinstance(server, str) else server.url
     seed_file = None if isinstance(server, str) else str(server.seed_file)
     name = agent.revision.name if agent else None
+    token_file = str(host.token_file) if host.token_file else None
     if target.json:
-        where = {"nats": url, "nkey_seed_file": seed_file, "http": http}
+        where = {"nats": url, "nkey_seed_file": seed_file, "http": host.url, "token_file": token_file}
         output.json({"status": "ready", "actors": kinds, "agent": name} | where)
         return
-    if http:
-        output.line(f"Listening on {http}")
+    if host.url:
+        output.line(f"Listening on {host.url}")
+    if token_file:
+        output.line(f"The HTTP API's bearer token is in {token_file}", "dim")
     output.line(f"ready: {', '.join(kinds) or 'no actors'}{f' for {name}' if name else ''} on {url}", "green")
     if seed_file:
         output.line(f"Other NATS clients sign in with the NKey seed in {seed_file}", "dim")

@@ -27,6 +27,7 @@ from headrace.client.revisions import Release, releases, roll_back
 from headrace.client.smoothing import Chunking, smoothed
 from headrace.client.sql import Parameters, ask, new_query
 from headrace.client.tasks import T, TaskFields, Ticket, new_task, publish, typed_task
+from headrace.client.timeline import Timeline, timeline_of
 from headrace.messages.entries import CancelRequested
 from headrace.messages.index import Marker
 from headrace.messages.presence import Presence
@@ -134,12 +135,14 @@ class Client:
         marker = await self._marker(_ticket(task))
         return marker is not None and marker.revision is None
 
-    async def cancel(self, run_id: str) -> str | None:
-        """Cancel the turn in progress and return its task's id, or None if there is none. Queued tasks go on."""
+    async def cancel(self, run_id: str, task_id: str | None = None) -> str | None:
+        """Cancel the turn in progress, or only this task, and return its id. None if it is over. Other tasks go on."""
         run, _ = await load(self.deployment, run_id)
         if run.turn is None:
             return None
-        task_id = run.turn.task.task_id
+        task_id = task_id or run.turn.task.task_id
+        if all(task.task_id != task_id for task in (run.turn.task, *run.turn.joined, *run.turn.steering, *run.queue)):
+            return None
         await self.deployment.journal.push(run_id, subjects.CONTROL_LANE, CancelRequested(task_id))
         return task_id
 
@@ -169,19 +172,19 @@ class Client:
 
     async def clear(self, run_id: str) -> Ticket:
         """Have the model forget the conversation, after the turns before this. The journal keeps it."""
-        return await self._command(run_id, "clear")
+        return await self.command(run_id, "clear")
 
     async def compact(self, run_id: str) -> Ticket:
         """Have the conversation replaced by a summary, after the turns before this."""
-        return await self._command(run_id, "compact")
+        return await self.command(run_id, "compact")
 
     async def retry(self, run_id: str) -> Ticket:
         """Go on from where the last turn failed or was cancelled."""
-        return await self._command(run_id, "retry")
+        return await self.command(run_id, "retry")
 
     async def verify(self, run_id: str, lane: Literal["test", "build"] | None = None) -> Ticket:
         """Have a lane, or both, run on the run's files with no model. The Result fails unless all is fresh."""
-        return await self._command(run_id, lane or "verify")
+        return await self.command(run_id, lane or "verify")
 
     async def post(self, destination: str, text: str, key: str, run_id: str | None = None) -> bool:
         """Store a text for a bridge to deliver. False if this `key` was posted there before, which adds nothing.
@@ -273,6 +276,26 @@ class Client:
     async def show(self, run_id: str) -> runs.RunView:
         return await runs.view(self.deployment, run_id)
 
+    async def timeline(self, run_id: str, call_chars: int | None = None) -> Timeline:
+        """The run as turns, steps and calls. With `call_chars`, each call's arguments and output are cut to that."""
+        return await timeline_of(self.deployment, run_id, call_chars)
+
+    async def exists(self, run_id: str) -> bool:
+        return ids.is_run_id(run_id) and bool(await self.deployment.journal.tail(run_id, ">"))
+
+    async def agents(self) -> dict[str, str]:
+        """From each published agent's name to its current revision."""
+        return await self.deployment.index.agents()
+
+    async def run_at(self, agent: str, address: str) -> str | None:
+        """The run that a task for this address would continue."""
+        run = await self.deployment.index.bound(ids.checked_name("an agent", agent.lower()), address)
+        return run if run and not await self.deployment.journal.tail(run, subjects.RETIRE_LANE) else None
+
+    async def cursor(self, run_id: str | None = None, at: str = activity.NOW) -> str:
+        """The position in a feed of `activity` that `at` stands for at this moment."""
+        return await activity.present(self.deployment, run_id and await checked_run(self.deployment, run_id), at)
+
     async def runs(self, limit: int = 50) -> list[runs.RunSummary]:
         return await runs.latest(self.deployment, limit)
 
@@ -280,8 +303,12 @@ class Client:
         """One SELECT over all that is stored by now. `parameters` fill `?`, or as a dict `$name`. Needs a recorder."""
         return await ask(self.deployment, new_query(query, parameters, timeout_secs))
 
-    async def _command(self, run_id: str, command: Command) -> Ticket:
-        return await self._publish(new_task("", command, run_id=await checked_run(self.deployment, run_id)))
+    async def command(
+        self, run_id: str, command: Command, *, task_id: str | None = None, principal: str | None = None
+    ) -> Ticket:
+        """`clear`, `compact`, `retry` or a check, with an id that makes it safe to send again."""
+        run_id = await checked_run(self.deployment, run_id)
+        return await self._publish(new_task("", command, run_id=run_id, task_id=task_id, principal=principal))
 
     async def _publish(self, task: Task, output: TypeForm[T] | None = None) -> Ticket[T]:
         return Ticket(task.task_id, await publish(self.deployment, task), output)

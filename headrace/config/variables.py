@@ -69,6 +69,7 @@ VARIABLES = {
     "SLACK_APP_TOKEN": Variable("Its app-level token, for Socket Mode."),
     "SLACK_SIGNING_SECRET": Variable("Its signing secret, for the Events API."),
     "SLACK_API_URL": Variable("In place of `https://slack.com/api`."),
+    "HEADRACE_TOKEN": Variable("The bearer token of the [HTTP API](http.md). Unset, one is made."),
     "HEADRACE_ROOT": Variable("The default of `--root`."),
     "HEADRACE_REPLICAS": Variable("The default of `provision --replicas`."),
     "HEADRACE_DRAIN_SECS": Variable("The default of `--drain-secs`."),

@@ -128,14 +128,18 @@ class Index:
                 yield stored.subject.rpartition(".")[2], _decode(stored, Marker)
             end = start
 
+    async def bound(self, agent: str, address: str) -> str | None:
+        """The last run that was at this agent's address."""
+        found, _ = await self._get(_address_name(agent, address), Address)
+        return found.run if found else None
+
     async def bind(self, agent: str, address: str, run: str, in_place_of: str | None = None) -> str:
         """The run at this agent's address, which is `run` if there was none, or only `in_place_of`."""
-        name = f"address.{agent}.{ids.key(address)}"
 
         def change(old: Address | None) -> Address:
             return old if old and old.run != in_place_of else Address(FORMAT, run)
 
-        return (await self._update(name, Address, change)).run
+        return (await self._update(_address_name(agent, address), Address, change)).run
 
     async def _update(self, name: str, kind: type[T], change: Callable[[T | None], T]) -> T:
         """Compare and set. The first try assumes a new name, which saves a read for each new task."""
@@ -153,6 +157,10 @@ class Index:
 
     async def _last(self, name: str) -> Stored | None:
         return await self._bus.last(self._names.index_stream, self._names.index(name))
+
+
+def _address_name(agent: str, address: str) -> str:
+    return f"address.{agent}.{ids.key(address)}"
 
 
 _decoder = cache(msgspec.json.Decoder)
