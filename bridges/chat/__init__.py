@@ -1,6 +1,6 @@
 """The engine under every chat bridge. A bridge is a `Platform`, and something that calls `Inbox.accept`."""
 
-from headrace.bridges.chat.calls import Response, api_url, is_at, request, secret, session, token
+from headrace.bridges.chat.calls import Response, api_url, download, form, is_at, request, secret, session, token
 from headrace.bridges.chat.engine import connect
 from headrace.bridges.chat.failures import PermanentError, RateLimitedError, TemporaryError, TokenError
 from headrace.bridges.chat.hearing import background, despite_outage, keep_trying, on_one_replica
@@ -27,6 +27,8 @@ __all__ = [
     "background",
     "connect",
     "despite_outage",
+    "download",
+    "form",
     "is_at",
     "keep_trying",
     "on_one_replica",

@@ -1,5 +1,6 @@
 """What a bridge needs to call its platform: secrets from the environment, and HTTP whose errors hold no URL."""
 
+import io
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from headrace.bridges.chat.failures import PermanentError, TemporaryError
+from headrace.bridges.chat.failures import PermanentError, RateLimitedError, TemporaryError
 from headrace.client.tasks import MAX_FILE_BYTES
 from headrace.errors import SetupError
+from headrace.messages.wire import File
 
 T = TypeVar("T")
 
@@ -73,6 +75,27 @@ class Response:
             return float(self.headers["Retry-After"])
         except (KeyError, ValueError):
             return default
+
+
+def form(fields: Mapping[str, object], files: Mapping[str, File]) -> aiohttp.FormData:
+    """A field that is not text goes as JSON, and one that is None is left out."""
+    data = aiohttp.FormData(quote_fields=False)
+    for name, value in fields.items():
+        if value is not None:
+            data.add_field(name, value if isinstance(value, str) else msgspec.json.encode(value).decode())
+    for name, file in files.items():
+        data.add_field(name, io.BytesIO(file.data or b""), filename=file.name)
+    return data
+
+
+async def download(http: aiohttp.ClientSession, url: str, headers: Mapping[str, str] | None = None) -> bytes:
+    """It follows no redirect, which could lead away from the platform."""
+    response = await request(http, "GET", url, headers=headers, allow_redirects=False)
+    if response.status == 429:
+        raise RateLimitedError(response.retry_after(30))
+    if response.status != 200:
+        raise PermanentError(f"The platform answered with HTTP {response.status}.")
+    return response.body
 
 
 async def request(http: aiohttp.ClientSession, method: str, url: str, **options: Any) -> Response:

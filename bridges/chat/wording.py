@@ -23,7 +23,7 @@ HOW_TO_ATTACH = (
 
 _ATTACHED = re.compile(r"!?\[([^\[\]\n]{0,200})\]\(<?attach:([^()<>\n]{1,1000})>?\)")
 _LABEL_CHARS = 75
-USAGES = {
+_USAGES = {
     "new": "starts a new conversation here",
     "clear": "makes the agent forget this conversation, and keeps its files",
     "compact": "puts a summary in place of this conversation",
@@ -34,7 +34,10 @@ USAGES = {
     "handoff BRIDGE:CHANNEL": "continues this conversation in another channel",
     "help": "shows this list",
 }
-COMMANDS = tuple(usage.split()[0] for usage in USAGES)
+COMMANDS = tuple(usage.split()[0] for usage in _USAGES)
+ASK = "ask"
+"""On a platform that gives a bot little besides commands, the one that carries a message."""
+MENU = {ASK: "gives the agent a task or an answer"} | dict(zip(COMMANDS, _USAGES.values(), strict=True))
 _ENDINGS = {
     "cleared": "The conversation is cleared.",
     "compacted": "The conversation is now a summary.",
@@ -58,7 +61,7 @@ class Part(NamedTuple):
 
 
 def help_text(platform: Platform) -> str:
-    lines = (f"- `{platform.command_prefix}{usage}` {effect}" for usage, effect in USAGES.items())
+    lines = (f"- `{platform.command_prefix}{usage}` {effect}" for usage, effect in _USAGES.items())
     return "\n".join([platform.how_to_talk, *lines])
 
 

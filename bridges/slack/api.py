@@ -3,10 +3,19 @@
 from typing import TypeVar
 
 import aiohttp
-import msgspec
 from msgspec import Struct
 
-from headrace.bridges.chat import PermanentError, RateLimitedError, TemporaryError, TokenError, api_url, is_at, request
+from headrace.bridges.chat import (
+    PermanentError,
+    RateLimitedError,
+    TemporaryError,
+    TokenError,
+    api_url,
+    download,
+    form,
+    is_at,
+    request,
+)
 
 T = TypeVar("T")
 
@@ -50,12 +59,8 @@ class Api:
 
     async def call(self, method: str, kind: type[T], **arguments: object) -> T:
         """As a form, which every method takes."""
-        form = {
-            name: value if isinstance(value, str) else msgspec.json.encode(value).decode()
-            for name, value in arguments.items()
-            if value is not None
-        }
-        response = await request(self._http, "POST", str(self._base / method), data=form, headers=self._headers)
+        data = form(arguments, {})
+        response = await request(self._http, "POST", str(self._base / method), data=data, headers=self._headers)
         if response.status == 429:
             raise RateLimitedError(response.retry_after(30))
         self.scopes = response.headers.get("X-OAuth-Scopes", "").replace(",", " ").split()
@@ -83,12 +88,10 @@ class Api:
         """A message can name a file on any host, and only Slack's may see the token."""
         if not is_at(url, self._base, "slack.com", "slack-gov.com"):
             raise PermanentError("It is not stored at Slack.")
-        response = await request(self._http, "GET", url, headers=self._headers, allow_redirects=False)
-        if response.status == 429:
-            raise RateLimitedError(response.retry_after(30))
-        if response.status != 200:
-            raise PermanentError(f"Slack answered with HTTP {response.status}. The app needs the scope files:read.")
-        return response.body
+        try:
+            return await download(self._http, url, self._headers)
+        except PermanentError as error:
+            raise PermanentError(f"{error} The app needs the scope files:read.") from None
 
     async def upload(self, name: str, data: bytes, channel: str, thread: str | None) -> None:
         slot = await self.call("files.getUploadURLExternal", _Upload, filename=name, length=len(data))

@@ -10,6 +10,7 @@ from itertools import count
 from time import monotonic
 from typing import NamedTuple
 
+import httpx
 from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 
@@ -148,7 +149,11 @@ class Double(ABC):
 
     @contextmanager
     def running(self):
-        with start_blocking_portal() as self.portal, self.portal.wrap_async_context_manager(self._serving()):
+        with (
+            httpx.Client(trust_env=False, timeout=30) as self.http,
+            start_blocking_portal() as self.portal,
+            self.portal.wrap_async_context_manager(self._serving()),
+        ):
             yield self
 
     @asynccontextmanager

@@ -8,7 +8,6 @@ from contextlib import suppress
 from html import unescape
 from urllib.parse import urlencode
 
-import httpx
 from aiohttp import WSMsgType, web
 
 from tests.support.chat.double import PAUSES, Double, Fault, Post, RefusedError, Thread
@@ -41,7 +40,6 @@ class SlackDouble(Double):
         self.refuse_sockets = 0
         self.deaf_sockets = 0
         self._last = []
-        self._http = httpx.Client(trust_env=False, timeout=30)
 
     @property
     def env(self):
@@ -99,9 +97,7 @@ class SlackDouble(Double):
         timestamp = str(int(time.time() - age_secs))
         digest = hmac.new(secret.encode(), f"v0:{timestamp}:".encode() + body, "sha256").hexdigest()
         headers = {"X-Slack-Request-Timestamp": timestamp, "X-Slack-Signature": signature or f"v0={digest}"}
-        return self._http.post(
-            f"{self.bridge_url}/slack/events", content=body, headers=headers | {"Content-Type": kind}
-        )
+        return self.http.post(f"{self.bridge_url}/slack/events", content=body, headers=headers | {"Content-Type": kind})
 
     def _ts(self):
         return f"{int(time.time())}.{next(self.numbers):06}"
