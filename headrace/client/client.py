@@ -19,6 +19,7 @@ from headrace.bus.embedded.home import default_data
 from headrace.bus.jetstream import Stored
 from headrace.bus.reach import reach
 from headrace.client import activity, actors, control, logger, posts, results, runs
+from headrace.client.activity import NOW
 from headrace.client.actors import QueueDepth
 from headrace.client.files import Change, Export, FileInfo, StepInfo, steps_of, version, versions
 from headrace.client.forks import fork_task, forked_run, request_fork
@@ -292,7 +293,7 @@ class Client:
         run = await self.deployment.index.bound(ids.checked_name("an agent", agent.lower()), address)
         return run if run and not await self.deployment.journal.tail(run, subjects.RETIRE_LANE) else None
 
-    async def cursor(self, run_id: str | None = None, at: str = activity.NOW) -> str:
+    async def cursor(self, run_id: str | None = None, at: str = NOW) -> str:
         """The position in a feed of `activity` that `at` stands for at this moment."""
         return await activity.present(self.deployment, run_id and await checked_run(self.deployment, run_id), at)
 

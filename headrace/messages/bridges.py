@@ -43,7 +43,8 @@ class Discord(Chat, frozen=True):
 
 
 class HttpApi(Data, frozen=True, forbid_unknown_fields=True):
-    pass
+    hosts: tuple[Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,253}\Z")], ...] = ()
+    """The host names by which the API is reached, beside `localhost` and IP addresses. Any other is refused."""
 
 
 class Bridges(Data, frozen=True, forbid_unknown_fields=True):
