@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from headrace.messages.history import Note, Step, ToolCall, ToolResult
     from headrace.messages.models import Endpoint
     from headrace.messages.sandbox import SandboxPolicy
+    from headrace.messages.start import Start
     from headrace.messages.wire import Result, Task
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "Rule",
     "SandboxPolicy",
     "Scope",
+    "Start",
     "Step",
     "StopWhen",
     "Task",
@@ -62,6 +64,7 @@ _HOMES = {
     "messages.history": ("Note", "Step", "ToolCall", "ToolResult"),
     "messages.models": ("Endpoint",),
     "messages.sandbox": ("SandboxPolicy",),
+    "messages.start": ("Start",),
     "messages.wire": ("Result", "Task"),
 }
 

@@ -11,6 +11,7 @@ from headrace.messages.history import ToolCall as ToolCall
 from headrace.messages.hooks import Event, Hook
 from headrace.messages.mcp import McpCall, McpTool
 from headrace.messages.revision import Plan, Workspace
+from headrace.messages.start import Start
 from headrace.messages.verification import Checking, Execution
 from headrace.messages.wire import Command, File, Result, TaskOptions, Usage
 
@@ -48,6 +49,8 @@ class Submitted(Tagged, frozen=True, tag="submitted"):
     reply_to: str | None = None
     origin: "Origin | None" = None
     """With the command `fork`."""
+    start: Start | None = None
+    """A repository, or `blobs` in the bucket of the executors' pool."""
 
 
 class Origin(Data, frozen=True):

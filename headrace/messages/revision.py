@@ -10,6 +10,7 @@ from headrace.messages.config import Config, Pools
 from headrace.messages.files import Files
 from headrace.messages.mcp import McpServer
 from headrace.messages.sandbox import SandboxPolicy
+from headrace.messages.start import Start
 
 
 class Route(Data, frozen=True):
@@ -62,6 +63,8 @@ class Workspace(Data, frozen=True):
     """In an order, and with `of_run`: the executor that holds them."""
     files: Files = Files()
     """In an order, and with `of_run`: the state that they must be in."""
+    start: Start | None = None
+    """In an order, and with `of_run`, until there is a snapshot: what the run's first task brought."""
 
 
 class Plan(Data, frozen=True):

@@ -9,6 +9,7 @@ from headrace.errors import UsageError
 from headrace.messages.base import MAX_DEPTH, Data, encode, too_deep
 from headrace.messages.behaviour import Generation, OnBusy
 from headrace.messages.posts import Destination
+from headrace.messages.start import Start, check_start
 from headrace.messages.verification import Verification
 
 MAX_TEXT_BYTES = 16 << 20
@@ -73,6 +74,8 @@ class Task(Data, frozen=True, forbid_unknown_fields=True):
     """Where a bridge is to deliver its results, such as `slack:C123`."""
     step: Annotated[int, Meta(ge=0)] | None = None
     """With the command `fork`: the step after which the new run branches off. By default, the latest."""
+    start: Start | None = None
+    """What the workspace starts with, if this task opens a run."""
 
 
 class Answer(Data, frozen=True, forbid_unknown_fields=True):
@@ -114,6 +117,10 @@ def checked_task(task: Task) -> Task:
         raise UsageError("The command `fork` needs a `run_id`, and only that command takes a `step`.")
     if task.run_id and task.address:
         raise UsageError("A task has both `run_id` and `address`. Give one of them.")
+    if task.start is not None:
+        if task.run_id:
+            raise UsageError("Only a new run takes starting files. Leave them out, or leave out the run.")
+        check_start(task.start)
     if task.reply_to is not None:
         Destination.parse(task.reply_to)
     options = task.options or TaskOptions()
@@ -127,7 +134,8 @@ def checked_task(task: Task) -> Task:
             ("options", len(encode(task.options)), MAX_OPTIONS_BYTES),
             ("output_schema", len(encode(task.output_schema)), MAX_OPTIONS_BYTES),
         )
-        msgspec.json.decode(encode(msgspec.structs.replace(task, text="")), type=Task)
+        start = task.start and msgspec.structs.replace(task.start, archive=None)
+        msgspec.json.decode(encode(msgspec.structs.replace(task, text="", start=start)), type=Task)
     except (UnicodeError, TypeError, msgspec.MsgspecError, RecursionError) as error:
         raise UsageError(f"The task is not valid: {error}.") from None
     for name, size, limit in sizes:

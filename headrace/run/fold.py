@@ -53,6 +53,7 @@ def _note(run: Run, lane: str, fact: Fact) -> None:
             pass
         case Submitted():
             run.task_ids.add(fact.task_id)
+            run.start = run.start or fact.start
             _admit(run, fact)
         case entries.Rejected():
             run.task_ids.add(fact.task_id)

@@ -27,6 +27,7 @@ from headrace.messages.files import Files
 from headrace.messages.history import Note, Step
 from headrace.messages.mcp import McpCall, McpTool
 from headrace.messages.revision import Plan, ToolSpec
+from headrace.messages.start import Start
 from headrace.messages.wire import Request, Result, ResultState, State, Usage
 from headrace.run.proof import Proof
 
@@ -232,6 +233,7 @@ class Run:
     """Those that its turns have had. Entries from others are no part of it."""
     files: Files | None = None
     """None while they are as its plan has them."""
+    start: Start | None = None
     first_snapshot: str | None = None
     restored: str = ""
     """What was said of the last restore."""
