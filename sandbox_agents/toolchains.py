@@ -97,6 +97,7 @@ def find_toolchains(environment: Mapping[str, str]) -> Toolchains:
 def of_image(environment: Mapping[str, str]) -> Toolchains:
     """Commands get the image's variables. An engine may add its user's proxies, with their passwords."""
     passed = {name: value for name, value in environment.items() if not name.lower().endswith("_proxy")}
+    passed.pop("TERM", None)  # The engine sets one, and there is no terminal.
     passed["PATH"] = f"{passed.get('PATH', os.defpath)}:{KIT}/bin"
     return Toolchains((), {}, passed, shutil.which("bash", path=passed["PATH"]) or "/bin/bash")
 
