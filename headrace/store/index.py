@@ -55,6 +55,11 @@ class Index:
         catalog, _ = await self._get("agents", Catalog)
         return catalog.agents if catalog else {}
 
+    async def catalog_seq(self) -> int:
+        """It grows whenever an agent gets another current revision."""
+        stored = await self._last("agents")
+        return stored.seq if stored else 0
+
     async def set_current(self, revision: Revision, replace: bool) -> None:
         await self.point(revision.name, revision.id, replace)
 

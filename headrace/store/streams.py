@@ -7,6 +7,8 @@ from headrace.subjects import Subjects
 SLOT_SECS = 5.0
 """How long a slot outlives its holder."""
 METER_SECS = 7 * 24 * 3600
+LEDGER_CHANGES = 1000
+"""How many are kept of each schedule, as its history."""
 
 StreamConfig = dict[str, Any]
 
@@ -33,6 +35,10 @@ def slots(names: Subjects) -> StreamConfig:
 
 def meters(names: Subjects) -> StreamConfig:
     return latest(names.meter_stream, names.meter(">"), METER_SECS)
+
+
+def schedules(names: Subjects) -> StreamConfig:
+    return latest(names.schedule_stream, names.schedule("*", "*", ">")) | {"max_msgs_per_subject": LEDGER_CHANGES}
 
 
 def bridge(names: Subjects, kind: str) -> StreamConfig:
