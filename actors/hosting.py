@@ -15,7 +15,7 @@ from headrace.errors import UsageError
 from headrace.store.deployment import Deployment, open_deployment
 from headrace.subjects import ROLES
 
-KINDS = ("supervisor", "model", "executor", "host", "recorder")
+KINDS = ("supervisor", "model", "executor", "host", "scheduler", "recorder")
 """Each is a module here with a `start(site)`, imported only by a process that hosts it."""
 
 

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from headrace.agent.definition import Agent
     from headrace.agent.memory import Memory
     from headrace.agent.returns import ApprovalRequest, Call, NextStep, Question
+    from headrace.agent.schedules import Occasion, Schedule
     from headrace.agent.scope import CommandResult, Message, Scope
     from headrace.agent.tools import tool
     from headrace.client import BlockingClient, Client
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from headrace.messages.history import Note, Step, ToolCall, ToolResult
     from headrace.messages.models import Endpoint
     from headrace.messages.sandbox import SandboxPolicy
+    from headrace.messages.schedules import Dispatch
     from headrace.messages.start import Start
     from headrace.messages.wire import Result, Task
 
@@ -28,6 +30,7 @@ __all__ = [
     "Call",
     "Client",
     "CommandResult",
+    "Dispatch",
     "Endpoint",
     "HeadraceError",
     "Limits",
@@ -35,11 +38,13 @@ __all__ = [
     "Message",
     "NextStep",
     "Note",
+    "Occasion",
     "Pools",
     "Question",
     "Result",
     "Rule",
     "SandboxPolicy",
+    "Schedule",
     "Scope",
     "Start",
     "Step",
@@ -55,6 +60,7 @@ _HOMES = {
     "agent.definition": ("Agent",),
     "agent.memory": ("Memory",),
     "agent.returns": ("ApprovalRequest", "Call", "NextStep", "Question"),
+    "agent.schedules": ("Occasion", "Schedule"),
     "agent.scope": ("CommandResult", "Message", "Scope"),
     "agent.tools": ("tool",),
     "client": ("BlockingClient", "Client"),
@@ -65,6 +71,7 @@ _HOMES = {
     "messages.models": ("Endpoint",),
     "messages.sandbox": ("SandboxPolicy",),
     "messages.start": ("Start",),
+    "messages.schedules": ("Dispatch",),
     "messages.wire": ("Result", "Task"),
 }
 

@@ -157,6 +157,9 @@ class Subjects:
     def bridge(self, name: str, rest: str) -> str:
         return f"{self.root}.bridge.{name}.{rest}"
 
+    def schedule(self, agent: str, name: str, rest: str) -> str:
+        return f"{self.root}.schedule.{agent}.{name}.{rest}"
+
     def shard(self, run: str) -> int:
         return int(run[:4], 16) % self.shards
 
@@ -206,6 +209,10 @@ class Subjects:
     @property
     def meter_stream(self) -> str:
         return self.stream("METERS")
+
+    @property
+    def schedule_stream(self) -> str:
+        return self.stream("SCHEDULES")
 
     def bridge_stream(self, name: str) -> str:
         return self.stream(f"BRIDGE_{name}")

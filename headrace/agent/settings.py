@@ -8,7 +8,7 @@ from typing import Any, get_args
 import msgspec
 from msgspec import structs
 
-from headrace.agent import files
+from headrace.agent import files, schedules
 from headrace.agent.definition import Agent
 from headrace.config import merging
 from headrace.config.layers import Layer, Layers
@@ -46,6 +46,8 @@ def combine(layers: Layers, agent: Agent) -> Settings:
     given = {name: getattr(agent, name) for name in Config.__struct_fields__ if name in agent.given}
     if "stop_when" in given:
         given["stop_when"] = _condition(given["stop_when"], stops)
+    if "schedules" in given:
+        given["schedules"] = schedules.as_tables(listed(agent, "schedules"))
     for name in given.keys() & WORKFLOWS:
         given[name] = [child_name(each) if isinstance(each, Agent) else each for each in listed(agent, name)]
     if not isinstance(agent.memory, str):

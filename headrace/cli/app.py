@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from headrace.cli import actors, administration, configuring, mcp, querying, steering, workspaces
+from headrace.cli import actors, administration, configuring, mcp, querying, schedules, steering, workspaces
 from headrace.cli.command import Target, command
 from headrace.cli.options import Autonomy, Batch, BatchName, Files, Model, Person, RunId, Sandbox, Sender, Wait
 
@@ -24,6 +24,7 @@ app.add_typer(configuring.app)
 app.add_typer(administration.app)
 app.add_typer(mcp.app, name="mcp")
 app.add_typer(actors.app, name="actors")
+app.add_typer(schedules.app, name="schedules")
 
 Drain = Annotated[
     float, Option(min=0, envvar="HEADRACE_DRAIN_SECS", help="How long calls in progress get to end after SIGTERM.")

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
@@ -18,13 +18,14 @@ from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.embedded.home import default_data
 from headrace.bus.jetstream import Stored
 from headrace.bus.reach import reach
-from headrace.client import activity, actors, control, logger, posts, results, runs
+from headrace.client import activity, actors, control, logger, posts, results, runs, schedules
 from headrace.client.activity import NOW
 from headrace.client.actors import QueueDepth
 from headrace.client.files import Change, Export, FileInfo, StepInfo, steps_of, version, versions
 from headrace.client.forks import fork_task, forked_run, request_fork
 from headrace.client.results import TypedResult
 from headrace.client.revisions import Release, releases, roll_back
+from headrace.client.schedules import WAIT_SECS, ScheduleInfo
 from headrace.client.smoothing import Chunking, smoothed
 from headrace.client.sql import Parameters, ask, new_query
 from headrace.client.tasks import T, TaskFields, Ticket, new_task, publish, typed_task
@@ -32,6 +33,7 @@ from headrace.client.timeline import Timeline, timeline_of
 from headrace.messages.entries import CancelRequested
 from headrace.messages.index import Marker
 from headrace.messages.presence import Presence
+from headrace.messages.schedules import Firing
 from headrace.messages.sql import DEFAULT_SECS, Rows
 from headrace.messages.wire import Command, Result, Task
 from headrace.store.deployment import Deployment, open_deployment
@@ -261,6 +263,29 @@ class Client:
     async def rollback(self, agent: str | None = None, to: str | None = None) -> Release:
         """Give new turns an earlier revision: by default, the one that the current one replaced."""
         return await roll_back(self.deployment, agent, to)
+
+    async def schedules(self, agent: str | None = None, *, next_times: int = 5) -> list[ScheduleInfo]:
+        """Those of one published agent, or of all."""
+        return await schedules.listing(self.deployment, agent, next_times)
+
+    async def firings(self, schedule: str, agent: str | None = None, *, limit: int = 20) -> list[Firing]:
+        """A schedule's history, from the newest back."""
+        return await schedules.history(self.deployment, schedule, agent, limit)
+
+    async def trigger(
+        self,
+        schedule: str,
+        agent: str | None = None,
+        *,
+        trigger_id: str | None = None,
+        data: Any = None,
+        principal: str | None = None,
+        wait_secs: float = WAIT_SECS,
+    ) -> Firing:
+        """Fire a schedule now, once for each `trigger_id`. It is `pending` if no scheduler took it in `wait_secs`."""
+        return await schedules.trigger(
+            self.deployment, schedule, agent, "manual", trigger_id, data, principal, wait_secs
+        )
 
     async def actors(self, wait_secs: float = actors.ROLL_CALL_SECS) -> list[Presence]:
         """Those that answer a roll call within `wait_secs`."""

@@ -1,6 +1,8 @@
 """The schema of `headrace.toml`. A revision stores it, so it names secrets and never holds one."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from headrace.messages.base import Data
 from headrace.messages.behaviour import Behaviour, Name
@@ -8,6 +10,7 @@ from headrace.messages.bridges import Bridges
 from headrace.messages.mcp import Mcp
 from headrace.messages.models import Endpoint as Endpoint
 from headrace.messages.sandbox import SandboxPolicy
+from headrace.messages.schedules import MAX_SCHEDULES, Schedule
 from headrace.messages.web_search import WebSearch
 from headrace.subjects import DEFAULT_POOL, Role
 
@@ -52,5 +55,9 @@ class Config(Behaviour, frozen=True):
     mcp: Mcp = Mcp()
     """Servers whose tools the agent has."""
     bridges: Bridges = Bridges()
+    schedules: Annotated[tuple[Schedule, ...], Meta(max_length=MAX_SCHEDULES)] = ()
+    """Work that starts by the clock, or when it is triggered."""
+    schedule_clock: bool = True
+    """Whether the clock fires schedules. Triggers always do."""
     pools: Pools = Pools()
     sandbox: SandboxPolicy = SandboxPolicy()

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from headrace.errors import UsageError
 from headrace.messages.base import MAX_DEPTH, Data, encode, too_deep
-from headrace.messages.behaviour import Generation, OnBusy
+from headrace.messages.behaviour import Amount, Generation, OnBusy
 from headrace.messages.posts import Destination
 from headrace.messages.start import Start, check_start
 from headrace.messages.verification import Verification
@@ -45,6 +45,8 @@ class File(Data, frozen=True, forbid_unknown_fields=True):
 
 class TaskOptions(Generation, frozen=True):
     on_busy: OnBusy | None = None
+    expire_secs: Amount | None = None
+    """How long its questions and approvals wait, where the agent would let them wait longer."""
     runtime_context: Any = None
     """For tools and callbacks. The model never sees it."""
 
