@@ -51,6 +51,14 @@ async def admit(deployment: Deployment, task: Task, run: str, plan: Plan, origin
         await deployment.journal.push(marker.run, subjects.INBOX_LANE, fact)
 
 
+async def with_start_staged(deployment: Deployment, task: Task, plan: Plan) -> Task:
+    if task.start is None:
+        return task
+    from headrace.actors.starts import staged
+
+    return msgspec.structs.replace(task, start=await staged(deployment, task.start, plan.pools.executor))
+
+
 def unfit(task: Task, plan: Plan) -> str | None:
     """Why this agent cannot do the task as asked."""
     behaviour = plan.behaviour
@@ -91,9 +99,10 @@ class _Intake:
     async def _accept(self, task: Task, origin: int) -> None:
         if task.command == "fork":
             try:
-                return await open_fork(self._deployment, task, origin)
+                await open_fork(self._deployment, task, origin)
             except (UsageError, DamagedError) as error:
                 raise _RefusalError("invalid_task", str(error)) from None
+            return
         index = self._deployment.index
         named = await self._agent_of_run(task) if task.run_id else task.agent
         agents = await index.agents()
@@ -101,10 +110,16 @@ class _Intake:
         plan = (await index.revision(agents[agent])).plan(agents[agent])
         if problem := unfit(task, plan):
             raise _RefusalError("invalid_task", problem)
+        try:  # Before the address is bound, which a refusal would leave without a run.
+            task = await with_start_staged(self._deployment, task, plan)
+        except UsageError as error:
+            raise _RefusalError("invalid_task", str(error)) from None
         run = task.run_id or ids.new_run_id(task.task_id)
         if task.address:
             seen = await index.marker(task.task_id)
             run = seen.run if seen and seen.revision else await self._run_at(agent, task.address, run)
+        if run != ids.new_run_id(task.task_id):
+            task = msgspec.structs.replace(task, start=None)
         await admit(self._deployment, task, run, plan, origin)
 
     async def _run_at(self, agent: str, address: str, new_run: str) -> str:
@@ -151,7 +166,9 @@ class _Intake:
         # A task that did start under this id keeps its own result, unless it never reached its run.
         if marker.revision is None or marker.origin == stored.seq:
             reply_to = _salvage(stored.data, "reply_to", ForeignId)
-            sent = "" if reason == _STORAGE_FULL else stored.data.decode(errors="replace")
+            # Starting files are bulky, and a repository's URL may have been refused for its password.
+            has_start = _salvage(stored.data, "start", Any) is not None
+            sent = "" if reason == _STORAGE_FULL or has_start else stored.data.decode(errors="replace")
             fact = Rejected(task_id, reason, error, sent, metadata, reply_to)
             await self._deployment.journal.push(marker.run if marker.revision else run, subjects.INBOX_LANE, fact)
 

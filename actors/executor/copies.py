@@ -22,13 +22,14 @@ from headrace.actors.executor import restore_notes
 from headrace.actors.executor.folders import Folders
 from headrace.bus.grants import ForbiddenError
 from headrace.bus.jetstream import RefusedError
-from headrace.errors import DamagedError
+from headrace.errors import DamagedError, SetupError
 from headrace.locks import KeyedLock
 from headrace.messages.base import Data, encode
 from headrace.messages.entries import Call, Failed, Hooked, Located, Outcome, Returned
 from headrace.messages.files import Files, Saved
 from headrace.messages.revision import Workspace
 from headrace.sandbox_agents.tree.scanning import TooLargeError
+from headrace.snapshots import archives
 from headrace.snapshots.caches import Scanner
 from headrace.snapshots.reading import Shelf, Snapshot
 from headrace.snapshots.restoring import remove, restore
@@ -37,6 +38,7 @@ from headrace.snapshots.saving import Saver
 log = logging.getLogger("headrace")
 
 T = TypeVar("T")
+Action = Callable[[], Awaitable[object]]
 
 _MAX_SAVERS = 256
 _MAX_SAVER_ENTRIES = 400_000
@@ -69,8 +71,9 @@ class Copies:
         run: str,
         order: Call,
         workspace: Workspace,
-        end_jobs: Callable[[], Awaitable[object]],
+        end_jobs: Action,
         perform: Callable[[], Awaitable[Outcome]],
+        clone: Action | None = None,
     ) -> Outcome:
         """`perform` on the files that the order names. A call that is safe to replay changes none."""
         in_place, files = workspace.in_place is not None, workspace.files
@@ -78,8 +81,9 @@ class Copies:
             if in_place:
                 await self._alone(run, lambda: self._make_private(run))
             else:
-                marker = await self._alone(run, lambda: self._ready(run, workspace, not order.replay_safe, end_jobs))
-        except (OSError, tarfile.TarError, DamagedError) as error:
+                changes = not order.replay_safe
+                marker = await self._alone(run, lambda: self._ready(run, workspace, changes, end_jobs, clone))
+        except (OSError, tarfile.TarError, DamagedError, SetupError) as error:
             return Failed(order.call, "workspace_failed", f"The run's workspace could not be made: {error}")
         outcome = await perform()
         if in_place or not isinstance(outcome, Returned | Hooked | Located):
@@ -111,7 +115,7 @@ class Copies:
             await asyncio.to_thread(self._folders.make_private, run, as_user=True)
 
     async def _ready(
-        self, run: str, workspace: Workspace, changes: bool, end_jobs: Callable[[], Awaitable[object]]
+        self, run: str, workspace: Workspace, changes: bool, end_jobs: Action, clone: Action | None
     ) -> _Marker:
         files, marker = workspace.files, self._marker(run)
         if not (marker and marker.is_copy_of(files) and self._folders.has(run)):
@@ -119,12 +123,12 @@ class Copies:
         if not (marker and marker.boot == _boot() and files.resets <= marker.saved.files.resets):
             if files != Files() or self._folders.has(run):
                 await end_jobs()
-            marker = await self._renew(run, workspace, marker)
+            marker = await self._renew(run, workspace, marker, clone)
         if changes:
             await self._saver(run, marker.saved.files)
         return marker
 
-    async def _renew(self, run: str, workspace: Workspace, ours: _Marker | None) -> _Marker:
+    async def _renew(self, run: str, workspace: Workspace, ours: _Marker | None, clone: Action | None) -> _Marker:
         """`ours` is set if the copy here is the run's own, and only has to go back."""
         files, folders = workspace.files, self._folders
         serial = max(files.serial, ours.saved.files.serial if ours else 0) + 1
@@ -138,6 +142,7 @@ class Copies:
 
         snapshot = await self._load(files)
         seed = await self._shelf.blobs.get(self._shelf.space, workspace.seed) if from_seed and workspace.seed else None
+        start = workspace.start if from_seed else None
         self._savers.pop(run, None)
         folders.marker(run).unlink(missing_ok=True)
         scanner, kept = Scanner(str(folders.workspace(run))), set[bytes]()
@@ -148,15 +153,21 @@ class Copies:
                 folders.make_private(run, as_user=False)
             if from_seed:
                 remove(folders.workspace(run))
-                folders.make_workspace(run, seed)
+                folders.make_workspace(run, None if start else seed)
 
         await asyncio.to_thread(prepare)
+        if start:
+            if start.repository and clone:
+                await clone()
+            own = [await self._shelf.blobs.get(self._shelf.space, name) for name in start.blobs]
+            for archive in filter(None, (*own, seed)):  # `context/` only adds what the task's files lack.
+                await asyncio.to_thread(archives.unpack, archive, folders.workspace(run))
         if not from_seed:
             kept = await restore(self._shelf_of(files), snapshot.items, scanner, keep_unstored=ours is not None)
         note = restore_notes.restored(snapshot, kept, files, same_copy=ours is not None) if files != Files() else ""
         marker = _Marker(_boot(), Saved(made, replaces, restored=note), serial)
-        if seed:
-            marker = await self._save(run, marker, shared=True)
+        if seed or start:
+            marker = await self._save(run, marker, shared=not start)
             return self._mark(
                 run, structs.replace(marker, saved=structs.replace(marker.saved, start=marker.saved.files.snapshot))
             )

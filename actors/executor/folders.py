@@ -1,10 +1,8 @@
 """The executor's files in the data folder: its identity, and each run's workspace and private folders."""
 
-import io
 import os
 import shutil
 import subprocess
-import tarfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from pathlib import Path
 from secrets import token_hex
 
 from headrace.errors import SetupError
+from headrace.snapshots import archives
 
 _IDENTITY = {"name": "Headrace", "email": "headrace@localhost"}
 
@@ -70,7 +69,7 @@ class Folders:
 
 
 def unpack(content: bytes | None, folder: Path) -> None:
-    _make_whole(folder, lambda draft: _unpack(content, draft.resolve()) if content else None)
+    _make_whole(folder, lambda draft: archives.unpack(content, draft) if content else None)
 
 
 def _make_whole(folder: Path, fill: Callable[[Path], None]) -> None:
@@ -85,24 +84,6 @@ def _make_whole(folder: Path, fill: Callable[[Path], None]) -> None:
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def _unpack(seed: bytes, folder: Path) -> None:
-    """Only names, contents and the executable bit are taken. The filters of `tarfile` are missing before 3.11.4."""
-    with tarfile.open(fileobj=io.BytesIO(seed), mode="r:") as archive:
-        for member in archive:
-            path = folder / member.name
-            if not Path(os.path.realpath(path)).is_relative_to(folder):
-                raise tarfile.ExtractError(f"{member.name!r} leads out of the workspace")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if member.isdir():
-                path.mkdir(exist_ok=True)
-            elif member.issym():
-                path.symlink_to(member.linkname)
-            elif content := archive.extractfile(member):
-                with path.open("xb") as file:
-                    shutil.copyfileobj(content, file)
-                path.chmod(0o755 if member.mode & 0o100 else 0o644)
 
 
 def _users_git(key: str) -> str:

@@ -1,8 +1,13 @@
-"""`[sandbox] setup`: commands that run once for each run on each host, before its first call there."""
+"""`[sandbox] setup`: commands that run once for each run on each host, before its first call there.
+
+A task's repository is cloned in the same way, with the same network.
+"""
 
 import asyncio
 import logging
+import shlex
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,6 +26,7 @@ from headrace.messages.base import encode
 from headrace.messages.entries import Outcome, Returned
 from headrace.messages.revision import Workspace
 from headrace.messages.sandbox import SandboxPolicy
+from headrace.messages.start import Start
 from headrace.sandbox_agents import wire
 from headrace.sandbox_agents.output import with_notes
 
@@ -54,6 +60,27 @@ class Setups:
             return replace(outcome, text=with_notes(outcome.text, untold.split("\0")))
         return outcome
 
+    async def clone(self, job: Job, workspace: Workspace) -> None:
+        """Into the run's empty workspace. Raises `SetupError`."""
+        assert workspace.start
+        policy, cell = self._specs.policy(workspace.policy), f"{job.run} clone"
+        spec = self._specs.spec(job.run, _with_setup_hosts(policy), in_place=False)
+        perform = partial(self._link.perform, cell, spec, timeout_secs=policy.setup_timeout_secs, show=job.live.write)
+        job.live.write(f"[Cloning {workspace.start.repository}]\n")
+        try:
+            answer = await perform(wire.Command(_cloning(workspace.start)))
+            await perform(wire.Close())
+        except SandboxLostError:
+            raise SetupError("The sandbox process died while it cloned the repository.") from None
+        if isinstance(answer, wire.Refused):
+            raise SetupError(answer.error)
+        if answer.is_error:
+            raise SetupError(
+                f"{workspace.start.repository} could not be cloned. Check the URL and the ref, and under [sandbox] "
+                f"that `setup_hosts` or `allow_hosts` has its host, and its `credentials`.\n"
+                f"{answer.text[-_SHOWN_CHARS:]}"
+            )
+
     async def _ensure(self, run: str, grant: Grant, in_place: bool, show: Show) -> Path:
         """Returns the mark that it was done for this copy of the run's files, which holds the notes for the model."""
         policy = grant.policy
@@ -72,8 +99,7 @@ class Setups:
 
     async def _set_up(self, run: str, policy: SandboxPolicy, in_place: bool, show: Show) -> str | None:
         """Returns why it failed."""
-        is_open = not (policy.deny_network or policy.allow_hosts)
-        wider = policy if is_open else replace(policy, allow_hosts=policy.allow_hosts + policy.setup_hosts)
+        wider = _with_setup_hosts(policy)
         try:
             spec = self._specs.spec(run, wider, in_place=in_place)
             await self._link.perform(run, spec, wire.Close(), 0, show)  # An earlier job could tamper with it.
@@ -121,3 +147,18 @@ class Setups:
             return None
         finally:
             await self._link.perform(cell, spec, wire.Close(), secs, show)
+
+
+def _with_setup_hosts(policy: SandboxPolicy) -> SandboxPolicy:
+    is_open = not (policy.deny_network or policy.allow_hosts)
+    return policy if is_open else replace(policy, allow_hosts=policy.allow_hosts + policy.setup_hosts)
+
+
+def _cloning(start: Start) -> str:
+    """A clone has the branches and the tags. Any other ref, such as a pull request's, is fetched by its name."""
+    url, ref = shlex.quote(start.repository or ""), shlex.quote(start.ref or "")
+    clone = "export GIT_TERMINAL_PROMPT=0 GIT_ALLOW_PROTOCOL=http:https; git clone --quiet"
+    if not start.ref:
+        return f"{clone} -- {url} ."
+    other = f"git fetch --quiet origin {ref} && git checkout --quiet --force --detach FETCH_HEAD"
+    return f"{clone} --no-checkout -- {url} . && (git checkout --quiet --force {ref} -- 2>/dev/null || ({other}))"

@@ -9,6 +9,10 @@ RunId = Annotated[str, Argument(metavar="RUN")]
 RunIds = Annotated[list[str] | None, Argument(metavar="[RUN]...")]
 Wait = Annotated[bool, Option("--wait", help="Wait for the result, and print it.")]
 Files = Annotated[list[Path] | None, Option("--file", metavar="PATH", help="Attach this file. May be repeated.")]
+Source = Annotated[
+    str | None, Option("--from", metavar="DIR|URL", help="Start from a copy of this folder or Git repository.")
+]
+Ref = Annotated[str | None, Option("--ref", metavar="REF", help="With --from URL: the branch, tag or commit.")]
 Sender = Annotated[str | None, Option("--as", metavar="NAME", help="Who sends it.")]
 Person = Annotated[str | None, Option("--as", metavar="NAME", help="Who you are; by default, your user name.")]
 Batch = Annotated[Path | None, Option(metavar="FILE", help="A JSON Lines file with a task or a string on each line.")]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from headrace import ids, subjects
 from headrace.actors import Options, serve
-from headrace.actors.intake import admit
+from headrace.actors.intake import admit, with_start_staged
 from headrace.actors.model import check_model
 from headrace.agent.builtin import GENERAL_NAME
 from headrace.agent.folder import LoadedAgent, load_agent, read_config
@@ -19,7 +19,7 @@ from headrace.cli.resume import find_run
 from headrace.cli.settling import Settler
 from headrace.cli.signals import Signals
 from headrace.cli.target import Target
-from headrace.cli.tasks import task_text
+from headrace.cli.tasks import task_start, task_text
 from headrace.cli.transcript import conclude
 from headrace.client import Client
 from headrace.client.activity import START
@@ -43,13 +43,16 @@ class Request:
     files: Sequence[Path] = ()
     person: str | None = None
     autonomy: str | None = None
+    source: str | None = None
+    ref: str | None = None
 
     @property
     def principal(self) -> str:
         return self.person or user_name()
 
     def task(self, text: str) -> Task:
-        return new_task(task_text(text), files=self.files, principal=self.principal)
+        start = task_start(self.source, self.ref)
+        return new_task(task_text(text), files=self.files, principal=self.principal, start=start)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +71,8 @@ class _Work:
 async def run(target: Target, server: str | EmbeddedServer, request: Request) -> int:
     if request.move and not request.resume:
         raise UsageError("--move needs --resume.")
+    if (request.source is not None or request.ref is not None) and (request.resume or request.workspace):
+        raise UsageError("--from and --ref give a new run its own copy. They go with neither --resume nor --workspace.")
     work = None if request.resume else _new_run(target, request)
     async with Client.at(server, target.root) as client:
         return await _host(target, client, request, work or await _old_run(client, target, request))
@@ -113,7 +118,8 @@ async def _host(target: Target, client: Client, request: Request, work: _Work) -
 
     async def finish() -> Result:
         if work.new_task:
-            await admit(deployment, await with_files_stored(deployment, work.new_task), work.run, plan)
+            task = await with_start_staged(deployment, work.new_task, plan)
+            await admit(deployment, await with_files_stored(deployment, task), work.run, plan)
         return await follower.follow(work.task_id)
 
     async with serve(client.connection, options) as actors:
@@ -133,7 +139,7 @@ def _new_run(target: Target, request: Request) -> _Work:
     _check_models(agent)
     here = Path.cwd()
     in_repository = any((up / ".git").exists() for up in (here, *here.parents))
-    if in_repository and agent.revision.name == GENERAL_NAME and not (workspace or target.json):
+    if in_repository and agent.revision.name == GENERAL_NAME and not (workspace or task.start or target.json):
         output.note("This run gets an empty workspace. To work on the repository here, add --workspace .")
     return _Work(ids.new_run_id(task.task_id), agent, workspace, task.task_id, task)
 

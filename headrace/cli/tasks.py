@@ -13,8 +13,9 @@ from headrace.cli.target import Target
 from headrace.cli.transcript import conclude
 from headrace.cli.waiting import Waiter
 from headrace.client import Client, Ticket
-from headrace.client.tasks import TaskFields, new_task, publish
+from headrace.client.tasks import TaskFields, new_task, publish, start_from
 from headrace.errors import UsageError
+from headrace.messages.start import Start
 from headrace.messages.wire import MAX_TEXT_BYTES, Task
 
 _INTAKE_SECS = 2
@@ -32,6 +33,12 @@ def task_text(argument: str) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UsageError(f"The task on stdin is not UTF-8 text (see byte {error.start}).") from None
+
+
+def task_start(source: str | None, ref: str | None) -> Start | None:
+    if ref is not None and "://" not in (source or ""):
+        raise UsageError("--ref needs --from URL. A folder is sent as it is.")
+    return None if source is None else start_from(source, ref)
 
 
 async def submit(target: Target, text: str, wait: bool, **fields: Unpack[TaskFields]) -> int:

@@ -1,5 +1,6 @@
 """A task on its way out: built from a caller's arguments, checked, and stored."""
 
+import asyncio
 import mimetypes
 import os
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from headrace import subjects
 from headrace.errors import UsageError
 from headrace.messages.base import encode
 from headrace.messages.schemas import schema_of
+from headrace.messages.start import PART_BYTES, Start
 from headrace.messages.wire import Command, File, Task, TaskOptions, checked_task
 from headrace.store.blobs import MAX_INLINE_BYTES
 from headrace.store.deployment import Deployment
@@ -45,6 +47,8 @@ class TaskFields(TypedDict, total=False):
     options: TaskOptions | dict[str, Any] | None
     output_schema: dict[str, Any] | None
     reply_to: str | None
+    start: Start | str | os.PathLike[str] | None
+    """A folder, a repository's URL or a `Start`: the files of a new run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +73,26 @@ def new_task(text: str, command: Command | None = None, **fields: Unpack[TaskFie
             raise UsageError(f"The task's `options` are not valid: {error}. The options are: {known}.") from None
     if "files" in given:
         given["files"] = attached(given["files"])
+    if "start" in given:
+        given["start"] = start_from(given["start"])
     return checked_task(Task(text=text, command=command, **given))
+
+
+def start_from(source: Start | str | os.PathLike[str], ref: str | None = None) -> Start:
+    """It blocks while a folder is packed."""
+    if isinstance(source, Start):
+        return source
+    if isinstance(source, str) and ("://" in source or not source or ("@" in source and not Path(source).is_dir())):
+        return Start(repository=source, ref=ref)
+    from headrace.client.folders import pack_folder
+
+    return Start(archive=pack_folder(Path(source)), ref=ref)
+
+
+async def prepared_task(text: str, output: object, fields: TaskFields) -> Task:
+    if source := fields.get("start"):
+        fields = fields | {"start": await asyncio.to_thread(start_from, source)}
+    return typed_task(text, output, fields)
 
 
 def typed_task(text: str, output: object, fields: TaskFields) -> Task:
@@ -96,6 +119,8 @@ def attached(given: Sequence[Attachment]) -> tuple[File, ...]:
 
 async def publish(deployment: Deployment, task: Task) -> int:
     """Store the task, and return its sequence in the tasks stream."""
+    if task.start:
+        task = structs.replace(task, start=await _stored(deployment, task.start))
     data = encode(task := await with_files_stored(deployment, task))
     if task.text and len(data) > MAX_INLINE_BYTES:
         blob = await deployment.blobs.put(subjects.BODIES, task.text.encode())
@@ -113,6 +138,18 @@ async def with_files_stored(deployment: Deployment, task: Task) -> Task:
         for file in task.files
     ]
     return structs.replace(task, files=tuple(files))
+
+
+async def _stored(deployment: Deployment, start: Start) -> Start:
+    packed = start.archive or b""
+    if start.files and len(encode(start)) > _INLINE_FILES_BYTES:
+        from headrace.snapshots.archives import of_texts
+
+        packed = of_texts(start.files)
+    if len(packed) <= _INLINE_FILES_BYTES:
+        return start
+    parts = (packed[at : at + PART_BYTES] for at in range(0, len(packed), PART_BYTES))
+    return Start(blobs=tuple([await deployment.blobs.put(subjects.BODIES, part) for part in parts]))
 
 
 def _read(path: Path) -> File:

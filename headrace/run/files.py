@@ -24,8 +24,9 @@ SAVED_AGAIN = "[The workspace is being saved again.]"
 
 def workspace_now(run: Run, turn: Turn) -> Workspace:
     """For an order to an executor, or a child that shares the files."""
-    planned = turn.plan.workspace
-    return structs.replace(planned, home=run.home or planned.home, files=_current(run, turn))
+    planned, files = turn.plan.workspace, _current(run, turn)
+    start = None if files.snapshot else run.start or planned.start
+    return structs.replace(planned, home=run.home or planned.home, files=files, start=start)
 
 
 def note_outcome(run: Run, turn: Turn, call: OpenCall, outcome: Outcome) -> None:

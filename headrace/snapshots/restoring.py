@@ -65,7 +65,7 @@ class _Restorer:
     def prepare(self, present: Folder | None) -> None:
         """Remove what differs, and make all but the files that have content."""
         standing = {b""}
-        with _Parents(self._root) as parents:
+        with Parents(self._root) as parents:
             for path, found in walk(None, present):
                 if path.rpartition(b"/")[0] not in standing:
                     continue
@@ -97,7 +97,7 @@ class _Restorer:
                         pass
 
     def fill(self, pieces: list[tuple[int, int, int, int]], data: memoryview) -> None:
-        with _Parents(self._root) as parents:
+        with Parents(self._root) as parents:
             for number, position, at, size in pieces:
                 if at + size > len(data):
                     raise DamagedError(f"The snapshot lacks a part of {shown(self.files[number][0])!r}.")
@@ -105,13 +105,13 @@ class _Restorer:
 
     def finish(self) -> None:
         """A folder's mode comes last, and after those of the folders in it, since it may shut its owner out."""
-        with _Parents(self._root) as parents:
+        with Parents(self._root) as parents:
             for path, mode in sorted(self._modes.items(), reverse=True):
                 inside, name = parents.of(path)
                 with open_folder(name, inside) as fd:
                     os.fchmod(fd, mode)
 
-    def _write(self, parents: "_Parents", number: int, position: int, data: memoryview) -> None:
+    def _write(self, parents: "Parents", number: int, position: int, data: memoryview) -> None:
         path, content = self.files[number]
         inside, name = parents.of(path)
         new = 0 if number in self._left else os.O_CREAT | os.O_EXCL
@@ -133,7 +133,7 @@ class _Restorer:
                 os.utime(file.fileno(), ns=(content.modified_ns, content.modified_ns))
 
 
-class _Parents(ExitStack):
+class Parents(ExitStack):
     """Opens the folder that a path lies in. Neighbours follow each other, so the last one stays open."""
 
     def __init__(self, root: str) -> None:

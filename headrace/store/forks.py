@@ -100,6 +100,7 @@ async def open_fork(deployment: Deployment, task: Task, published_at: int = 0) -
         command="fork",
         reply_to=task.reply_to,
         origin=origin,
+        start=None if files.snapshot else old.run.start,
     )
     marker = await deployment.index.mark(task.task_id, Marker(FORMAT, run, published_at, plan.revision))
     if marker.origin == published_at:
