@@ -99,7 +99,8 @@ class Tools:
         on_files = partial(self._on_files, job, order, workspace, arguments)
         is_read = isinstance(order, CallTool) and arguments is not None
         set_up = partial(self._setups.before, job, workspace, on_files, is_read=is_read)
-        return await self._copies.around(job.run, order, workspace, end_jobs, set_up)
+        clone = partial(self._setups.clone, job, workspace)
+        return await self._copies.around(job.run, order, workspace, end_jobs, set_up, clone)
 
     async def _on_files(
         self, job: Job, order: CallTool | CallHook | Locate, workspace: Workspace, arguments: builtin.Arguments | None

@@ -8,7 +8,20 @@ from typer import Argument, Option
 
 from headrace.cli import actors, administration, configuring, mcp, querying, schedules, steering, workspaces
 from headrace.cli.command import Target, command
-from headrace.cli.options import Autonomy, Batch, BatchName, Files, Model, Person, RunId, Sandbox, Sender, Wait
+from headrace.cli.options import (
+    Autonomy,
+    Batch,
+    BatchName,
+    Files,
+    Model,
+    Person,
+    Ref,
+    RunId,
+    Sandbox,
+    Sender,
+    Source,
+    Wait,
+)
 
 app = typer.Typer(
     help="Run AI agents that survive the death of any process.",
@@ -61,6 +74,8 @@ async def run(
     words: Annotated[list[str] | None, Argument(metavar="TEXT", help="The task, or - to read it from stdin.")] = None,
     model: Model = None,
     workspace: Annotated[Path | None, Option(metavar="DIR", help="Work in place in this folder.")] = None,
+    source: Source = None,
+    ref: Ref = None,
     resume: Annotated[
         bool, Option("--resume", help="`--resume [RUN] [TEXT]` continues a run, by default the last unfinished one.")
     ] = False,
@@ -75,7 +90,9 @@ async def run(
     server = target.server(find=False)
     from headrace.cli.run import Request, run
 
-    request = Request(words or [], model, workspace, resume, sandbox, drain_secs, move, file or [], person, autonomy)
+    request = Request(
+        words or [], model, workspace, resume, sandbox, drain_secs, move, file or [], person, autonomy, source, ref
+    )
     return await run(target, server, request)
 
 
@@ -152,6 +169,8 @@ async def submit(
     run: Annotated[str | None, Option("--run", metavar="RUN", help="Add a turn to this run.")] = None,
     address: Annotated[str | None, Option(help="Add a turn to the run at this address, or open one there.")] = None,
     file: Files = None,
+    source: Source = None,
+    ref: Ref = None,
     sender: Sender = None,
     batch: Batch = None,
     batch_name: BatchName = None,
@@ -162,6 +181,7 @@ async def submit(
 
     if batch:
         given = {"TEXT": text, "--task-id": task_id, "--run": run, "--address": address, "--file": file}
+        given |= {"--from": source, "--ref": ref}
         if clash := next((name for name, value in given.items() if value), None):
             raise UsageError(f"--batch and {clash} do not go together. Put that on the file's lines.")
         from headrace.cli import batches
@@ -169,10 +189,20 @@ async def submit(
         return await batches.submit(target, batch, batch_name, to, sender, wait)
     if text is None or batch_name:
         raise UsageError('Say what to do: headrace submit "TEXT", or headrace submit --batch FILE.')
-    from headrace.cli.tasks import submit
+    from headrace.cli.tasks import submit, task_start
 
+    start = task_start(source, ref)
     return await submit(
-        target, text, wait, task_id=task_id, agent=to, run_id=run, address=address, files=file, principal=sender
+        target,
+        text,
+        wait,
+        task_id=task_id,
+        agent=to,
+        run_id=run,
+        address=address,
+        files=file,
+        principal=sender,
+        start=start,
     )
 
 

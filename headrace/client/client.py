@@ -28,7 +28,7 @@ from headrace.client.revisions import Release, releases, roll_back
 from headrace.client.schedules import WAIT_SECS, ScheduleInfo
 from headrace.client.smoothing import Chunking, smoothed
 from headrace.client.sql import Parameters, ask, new_query
-from headrace.client.tasks import T, TaskFields, Ticket, new_task, publish, typed_task
+from headrace.client.tasks import T, TaskFields, Ticket, new_task, prepared_task, publish
 from headrace.client.timeline import Timeline, timeline_of
 from headrace.messages.entries import CancelRequested
 from headrace.messages.index import Marker
@@ -93,7 +93,7 @@ class Client:
 
     async def submit(self, text: str, *, output: TypeForm[T] | None = None, **fields: Unpack[TaskFields]) -> Ticket[T]:
         """Store a task. Submitting the same `task_id` again starts no more work."""
-        return await self._publish(typed_task(text, output, fields), output)
+        return await self._publish(await prepared_task(text, output, fields), output)
 
     async def wait(
         self, task: Ticket[T] | str, timeout_secs: float | None = None, *, output: TypeForm[T] | None = None
@@ -114,7 +114,7 @@ class Client:
         **fields: Unpack[TaskFields],
     ) -> TypedResult[T]:
         """`submit`, then `wait`."""
-        task = typed_task(text, output, fields)
+        task = await prepared_task(text, output, fields)
         with self._listening(task.task_id) as heard:
             async with asyncio.timeout(timeout_secs):
                 return results.with_type(await self._await(await self._publish(task), heard), output)
