@@ -51,4 +51,8 @@ async def _serve(site: Site, agent: LoadedAgent, threads: Threads) -> AsyncItera
 
     async with aclosing(sessions), open_worker(site, "host", perform) as worker:
         await worker.take(str(agent.revision.code), window=_WINDOW, idle_secs=_IDLE_SECS)
+        if agent.preparers and not site.options.only_run:
+            from headrace.actors.host import schedules
+
+            await schedules.take(site, agent, threads, _IDLE_SECS)
         yield

@@ -95,19 +95,9 @@ class Visit:
         )
 
     async def call(self, function: Callable[..., Any], /, *positional: Any, **named: Any) -> Any:
-        """An `async` function runs on the loop, and any other on a thread. Raises `AuthorError`."""
-        bound = partial(function, *positional, **named)
-        try:
-            if inspect.iscoroutinefunction(function):
-                return await bound()
-            value = await self._loop.run_in_executor(self.host.threads, _in_thread, bound)
-            return await value if inspect.isawaitable(value) else value
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            task = asyncio.current_task()
-            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-                raise
-            log.info("Call %s of run %s raised", self._job.order.call, self._job.run, exc_info=True)
-            raise AuthorError(described(error)) from error
+        """Raises `AuthorError`."""
+        who = f"Call {self._job.order.call} of run {self._job.run}"
+        return await call_author(self.host.threads, who, function, *positional, **named)
 
     async def with_memory(self, function: Callable[..., Any], *arguments: object) -> str:
         """`remember` or `recall`. If Headrace's own store is out of reach, the order is taken again."""
@@ -140,6 +130,24 @@ class Visit:
         finally:
             self._commands.discard(task)
         return CommandResult(result.text, result.exit_code)
+
+
+async def call_author(
+    threads: Threads, who: str, function: Callable[..., Any], /, *positional: Any, **named: Any
+) -> Any:
+    """An `async` function runs on the loop, and any other on a thread. Raises `AuthorError`."""
+    bound = partial(function, *positional, **named)
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await bound()
+        value = await asyncio.get_running_loop().run_in_executor(threads, _in_thread, bound)
+        return await value if inspect.isawaitable(value) else value
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise
+        log.info("%s raised", who, exc_info=True)
+        raise AuthorError(described(error)) from error
 
 
 def described(error: BaseException) -> str:

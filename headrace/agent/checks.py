@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from headrace.agent import schedules
 from headrace.agent.builtin import child_spec
 from headrace.agent.definition import CALLBACKS
 from headrace.agent.loaded import LoadedAgent
@@ -67,6 +68,7 @@ def problems(agent: LoadedAgent, named: frozenset[str], authored: Config, shared
         yield from _not_anthropic(authored, agent)
     if config.web_search.provider == "searxng" and not config.web_search.base_url:
         yield "SearXNG has no address of its own. Set `base_url` under [web_search]."
+    yield from schedules.problems(config, agent.preparers)
     yield from _signatures(agent)
 
 
@@ -151,6 +153,9 @@ def _signatures(agent: LoadedAgent) -> Iterator[str]:
         arguments = ("scope", *_ARGUMENTS.get(name, ()))
         if not _takes(function, len(arguments)):
             yield f"`{name}` must be a function that takes ({', '.join(arguments)})."
+    for name, function in agent.preparers.items():
+        if not _takes(function, 1):
+            yield f"The schedule {name}: `prepare` must be a function that takes (occasion)."
     store = agent.definition.memory
     if not (isinstance(store, str) or all(callable(getattr(store, name, None)) for name in ("remember", "recall"))):
         yield '`memory` must be "off", "person", "shared", or an object with `remember` and `recall`.'

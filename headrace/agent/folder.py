@@ -89,6 +89,8 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
             raise SetupError(f"Agents are nested deeper than the limit of {MAX_DEPTH}. Is one its own child?")
         if place.parent and "pools" in given.named:
             raise SetupError("A child agent works in the `pools` of its parent. Remove its own.")
+        if place.parent and given.config.schedules:
+            raise SetupError("A child agent works only when its parent calls it. Move its `schedules` to the parent.")
         if not isinstance(agent.instructions, str | None):
             raise SetupError("`instructions` must be text. For a function, use `system_prompt`.")
         tools = _tools([*source.tools, *settings.listed(agent, "tools")])
@@ -229,6 +231,7 @@ def _with_code(agent: LoadedAgent, source: Source) -> LoadedAgent:
     callbacks = tuple(dict.fromkeys(name for name, _ in parts))
     parts += [(f"tool {name}", tool.function) for name, tool in agent.tools.items()]
     parts += [(f"approval {name}", tool.predicate) for name, tool in agent.tools.items() if tool.predicate]
+    parts += [(f"prepare {name}", function) for name, function in agent.preparers.items()]
     remote = {name: server for name, server in revision.config.mcp.in_use().items() if server.transport == "http"}
     parts += [(f"mcp {encode(remote).decode()}", None)] if remote else ()
     search = revision.config.web_search

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from headrace.agent import schedules
 from headrace.agent.definition import Agent
 from headrace.agent.tools import Tool
 from headrace.config.diagnostics import Diagnostic
@@ -31,6 +32,11 @@ class LoadedAgent:
     """The paths that say what it may do, which its commands must not change."""
     scripts: tuple[str, ...] = ()
     """Those among `controls` that are hooks' scripts, its children's too."""
+
+    @property
+    def preparers(self) -> dict[str, Callable[..., Any]]:
+        """The `prepare` of each schedule that has one."""
+        return schedules.preparers(self.definition.schedules)
 
     def tree(self) -> "Iterator[LoadedAgent]":
         """Children come before their parent."""
@@ -64,5 +70,6 @@ class LoadedAgent:
 
     async def publish(self, deployment: Deployment, *, replace: bool = True) -> None:
         """Make this the revision that new turns get. Without `replace`, only if the agent has none."""
+        await schedules.check_bridges(self.revision.config, deployment)
         await self.store(deployment)
         await deployment.index.set_current(self.revision, replace)

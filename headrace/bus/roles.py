@@ -25,6 +25,7 @@ class Can(Enum):
     STEER = "cancel and retire runs"
     PUBLISH = "publish agents"
     POST = "post through bridges"
+    TRIGGER = "trigger schedules"
     QUERY = "query the recorder"
     DRAIN = "drain actors"
     SUPERVISE = "write orders and results"
@@ -32,6 +33,7 @@ class Can(Enum):
     HOST = "run Python tools and keep memories"
     EXECUTE = "take its pool's commands"
     EXECUTE_ANY = "take any pool's commands"
+    SCHEDULE = "fire schedules"
     RECORD = "answer queries"
     SERVE_HTTP = "announce the HTTP API"
     BRIDGE = "keep its bridge's records"
@@ -51,12 +53,13 @@ ROLES = {
     "submitter": Role((Can.SUBMIT, Can.READ_RESULTS), apart=True),
     "approver": Role((Can.ANSWER, Can.READ_RESULTS), apart=True),
     "executor": Role((Can.EXECUTE,), apart=True),
-    "operator": Role((*_USE, Can.PUBLISH, Can.POST, Can.QUERY, Can.DRAIN)),
+    "operator": Role((*_USE, Can.PUBLISH, Can.POST, Can.TRIGGER, Can.QUERY, Can.DRAIN)),
     "supervisor": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.STEER, Can.SUPERVISE)),
     "model": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.CALL_MODELS)),
     "host": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.HOST)),
+    "scheduler": Role((Can.SUBMIT, Can.READ_RESULTS, Can.READ_RUNS, Can.POST, Can.SCHEDULE)),
     "recorder": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.RECORD)),
-    "bridge": Role((*_USE, Can.POST, Can.BRIDGE)),
+    "bridge": Role((*_USE, Can.POST, Can.TRIGGER, Can.BRIDGE)),
     "http": Role((*_USE, Can.QUERY, Can.SERVE_HTTP)),
     "up": Role(tuple(can for can in Can if can is not Can.ADMINISTER)),
     "admin": Role(tuple(Can)),
@@ -122,7 +125,7 @@ def advice(root: str, key: str, subject: str) -> str:
 
 _DIRECT = "$JS.API.DIRECT.GET."
 _LIKELIEST_FIRST = [
-    *(Can.SUBMIT, Can.ANSWER, Can.STEER, Can.READ_RUNS, Can.PUBLISH, Can.QUERY, Can.DRAIN),
+    *(Can.SUBMIT, Can.ANSWER, Can.STEER, Can.READ_RUNS, Can.PUBLISH, Can.TRIGGER, Can.QUERY, Can.DRAIN),
     *(Can.CALL_MODELS, Can.HOST, Can.EXECUTE_ANY, Can.SUPERVISE),
 ]
 
@@ -172,7 +175,7 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
             buckets = [f"$JS.API.STREAM.MSG.GET.OBJ_{bucket}" for bucket in (bodies, outputs, *files)]
             asking = ["$JS.API.INFO", "$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.*", *looks, *buckets]
             return Rights([*asking, names.roll_call], [names.live("*"), names.presence("*", "*")]) | _reading(
-                *runs, *queues
+                *runs, *queues, names.schedule_stream
             )
         case Can.STEER:
             withdrawing = f"$JS.API.STREAM.MSG.DELETE.{names.task_stream}"
@@ -181,6 +184,8 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
             return Rights([names.index("agents"), names.index("revision.*")]) | _writing(bodies, *files)
         case Can.POST:
             return Rights([names.bridge("*", "out.*.post.*")])
+        case Can.TRIGGER:
+            return Rights([names.schedule("*", "*", "trigger.*")])
         case Can.QUERY:
             return Rights([names.sql])
         case Can.DRAIN:
@@ -203,6 +208,7 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
         case Can.HOST:
             memories = [names.memory("*", "*"), f"$JS.API.STREAM.PURGE.{names.memory_stream}"]
             keeping = Rights(memories) | _reading(names.memory_stream)
+            keeping |= Rights([names.schedule("*", "*", "prepared.*")]) | _acking([names.schedule_stream], "*")
             return worker("host", "*") | keeping | _writing(bodies) | _acking(runs, "*")
         case Can.EXECUTE if apart:
             bucket, deliveries = _files(names, own), subjects.delivery_lane("executor", own)
@@ -214,6 +220,9 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
             return executor(own) | taking | _writing(bucket)
         case Can.EXECUTE | Can.EXECUTE_ANY:
             return executor("*") | _writing(*files) | _acking(runs, "*")
+        case Can.SCHEDULE:
+            records = [names.schedule("*", "*", rest) for rest in ("ledger", "prepare.*.*.*", "prepared.*")]
+            return Rights(records, [names.index("agents")]) | present("scheduler")
         case Can.RECORD:
             return Rights(["_INBOX.>"], [names.sql]) | present("recorder")
         case Can.SERVE_HTTP:

@@ -17,7 +17,7 @@ from headrace.errors import SetupError
 
 LayerName = Literal["default", "global", "project", ".env", "environment", "command line"]
 
-_OF_ONE_AGENT = ("name", "description", "pipeline", "parallel", "route", "output_schema")
+_OF_ONE_AGENT = ("name", "description", "pipeline", "parallel", "route", "output_schema", "schedules")
 
 
 @dataclass(frozen=True, slots=True)

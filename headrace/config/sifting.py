@@ -22,7 +22,7 @@ Key = tuple[str, ...]
 
 RESTRICTING = (
     *("sandbox", "approval", "autonomy", "self_review", "limits", "max_tokens", "stop_when", "active_tools"),
-    *("pools", "name", "pipeline", "parallel", "route", "output_schema", "bridges", "verification"),
+    *("pools", "name", "pipeline", "parallel", "route", "output_schema", "bridges", "verification", "schedules"),
 )
 HOOKS = ("hooks",)
 ENTRIES = (("models",), ("mcp", "servers"), HOOKS, ("sandbox", "env"), ("sandbox", "credentials"))

@@ -93,7 +93,7 @@ def _plan(run: Run, turn: Turn, name: str, ways: int) -> Plan:
         require=ours.require + theirs.require,
         approvers=theirs.approvers or ours.approvers,
         self_approval=all(each.allows_self for each in (ours, theirs)),
-        expire_secs=theirs.expire_secs or ours.expire_secs,
+        expire_secs=theirs.expire_secs or people.expire_secs(turn),
     )
     limits = budgets.share(run, turn, plan.behaviour.limits, ways)
     preset = autonomy.stricter(autonomy.preset(turn.plan), plan.behaviour.autonomy)

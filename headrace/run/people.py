@@ -26,7 +26,7 @@ def raise_request(
     gate: bool = False,
 ) -> Pending:
     """Its id is bound to the run, the call, the exact arguments and the code that would run."""
-    policy = turn.behaviour.approval
+    policy, secs = turn.behaviour.approval, expire_secs(turn)
     request = Request(
         request_id=ids.digest(encode([run.id, call.id, gate, call.tool, call.arguments, turn.plan.code]))[:12],
         kind=kind,
@@ -36,9 +36,15 @@ def raise_request(
         arguments=call.arguments if gate else None,
         approvers=policy.approvers if kind == "approval" else (),
         barred=turn.senders if kind == "approval" and not policy.allows_self else (),
-        expires_at=policy.expire_secs and run.now + policy.expire_secs,
+        expires_at=secs and run.now + secs,
     )
     return open_request(run, turn, Pending(request))
+
+
+def expire_secs(turn: Turn) -> float | None:
+    """A task can shorten the agent's wait, and never lengthen it."""
+    asked = turn.task.options.expire_secs if turn.task.options else None
+    return min(filter(None, (turn.behaviour.approval.expire_secs, asked)), default=None)
 
 
 def open_request(run: Run, turn: Turn, pending: Pending) -> Pending:

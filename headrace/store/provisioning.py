@@ -42,7 +42,7 @@ async def provision(
     files = [subjects.bucket_space("executor", pool) for pool in (*pools, subjects.private_pool(""))]
     wanted = [*streams.essential(names), streams.memories(names), streams.slots(names), streams.meters(names)]
     wanted += [streams.bucket(names.stream(space)) for space in (*_SHARED_BUCKETS, *files)]
-    wanted += [streams.bridge(names, kind) for kind in bridges]
+    wanted += [streams.schedules(names), *(streams.bridge(names, kind) for kind in bridges)]
     try:
         for config in wanted:
             if not await bus.stream_info(config["name"]):
