@@ -50,9 +50,9 @@ async def check(config: Config) -> str:
 
 def guide(agent: str) -> Guide:
     steps = (
-        f"At https://discord.com/developers/applications, create an application, for example {agent}.",
+        f"At https://discord.com/developers/applications, create an application for {agent}.",
         "Put its Public Key in `.env` as DISCORD_PUBLIC_KEY, and the token from its Bot page as DISCORD_BOT_TOKEN.",
-        "In headrace.toml, list your user id in `allow` under [bridges.discord]. "
+        "In headrace.toml, list your user id, in quotes, in `allow` under [bridges.discord]. "
         "With Developer Mode on, it is in your profile's menu.",
         "Run `headrace doctor`, and open the link that it prints to add the bot to your server.",
         "Run `headrace up`, which registers the slash commands. While it runs, save "

@@ -71,12 +71,12 @@ async def check(config: Config) -> str:
 
 def guide(agent: str) -> Guide:
     steps = (
-        f"In Telegram, send /newbot to @BotFather, and name the bot, for example {agent}.",
+        f"In Telegram, send /newbot to @BotFather, to make a bot for {agent}.",
         "Put its token in `.env` as TELEGRAM_BOT_TOKEN. The bridge then polls, and needs no public address. "
         f"For a webhook, also add a random {_SECRET}, and under [bridges.telegram] "
         f'`webhook_url = "https://YOUR-HOST{webhook.PATH}"`.',
         "Run `headrace doctor`, then `headrace up`, and write to the bot. It answers with your user id.",
-        "In headrace.toml, list that id in `allow` under [bridges.telegram], and run `headrace up` again.",
+        "In headrace.toml, list that id, in quotes, in `allow` under [bridges.telegram], and run `headrace up` again.",
     )
     return Guide("", steps)
 

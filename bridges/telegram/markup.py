@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -54,8 +54,9 @@ def plain(markdown: str) -> Formatted:
 
 def measure(markdown: str) -> int:
     """It fits if it does in both forms, and has no entity too many."""
-    entities = len(formatted(markdown).entities)
-    return max(utf16_units(plain(markdown).text), entities * LIMIT // _MAX_ENTITIES)
+    styled = (text for text, style in _spans(markdown) if style and text.strip())
+    crowded = next(islice(styled, _MAX_ENTITIES, None), None)
+    return LIMIT + 1 if crowded else utf16_units(markdown) + markdown.count("@")
 
 
 def _spans(markdown: str) -> Iterator[_Span]:
@@ -95,5 +96,5 @@ def _inline(line: str, style: Entity | None) -> Iterator[_Span]:
 
 def _words(text: str, style: Entity | None) -> Iterator[_Span]:
     """Telegram finds mentions by itself, except in code."""
-    for number, piece in enumerate(_MENTION.split(text)):
+    for number, piece in enumerate(_MENTION.split(text) if "@" in text else [text]):
         yield piece, _CODE if number % 2 else style

@@ -235,7 +235,7 @@ def test_a_task_names_where_its_requests_and_result_go_and_replies_there_continu
     channel = chat.channel("open")
     waiting = world.client.run("ask the channel", 60, agent="helper", reply_to=f"{chat.name}:{channel}")
     assert waiting.reply_to == f"{chat.name}:{channel}"
-    thread = world.reply(channel, "Which colour").thread
+    thread = chat.opened_by(world.reply(channel, "Which colour"))
     chat.say(thread, "red")
     assert world.reply(channel, "Tool said: red").thread == thread
     chat.say(thread, "count", mention=not chat.hears_chatter)
@@ -281,7 +281,7 @@ def test_a_conversation_is_handed_to_another_channel(world, chat):
     thread, channel = chat.say(chat.channel(), "echo portable"), chat.channel("open")
     world.reply(thread)
     chat.say(thread, f"/handoff {chat.name}:{channel}")
-    there = world.reply(channel, "Echo: portable").thread
+    there = chat.opened_by(world.reply(channel, "Echo: portable"))
     chat.say(there, "count")
     world.reply(there, "Messages: 2.")
 

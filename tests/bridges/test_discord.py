@@ -69,7 +69,7 @@ def test_a_question_from_elsewhere_opens_a_thread_and_is_answered_in_a_form(brid
     bridged(discord := DiscordDouble(), post_to=("*",))
     stack.client.submit("say question", reply_to=f"discord:{(channel := discord.channel())}")
     question = reply(discord, channel, "Which one?")
-    wait_for(lambda: question.thread.id)
+    discord.opened_by(question)
     discord.press(question, "Write an answer", discord.stranger)
     assert discord.posts[-1].private
     discord.press(question, "Write an answer")

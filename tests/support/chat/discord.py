@@ -75,6 +75,10 @@ class DiscordDouble(Double):
         self.parents[thread := self._id()] = channel
         return Thread(channel, thread)
 
+    def opened_by(self, post):
+        """The thread takes a second call."""
+        return wait_for(lambda: post.thread.id and post.thread)
+
     def say(self, where, text, user=None, *, mention=True, files=()):
         """Only a registered command can be used. Its options come last to first, as a person may type them."""
         thread = where if isinstance(where, Thread) else Thread(where)

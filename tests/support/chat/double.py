@@ -124,6 +124,10 @@ class Double(ABC):
     def press(self, post, label, user=None):
         raise NotImplementedError
 
+    def opened_by(self, post):
+        """Where to reply to a post that brought a run from elsewhere."""
+        return post.thread
+
     def posted(self, where):
         """The bridge's posts in a channel or a `Thread`."""
         return [post for post in self.posts if where in (post.thread, post.thread.channel)]
