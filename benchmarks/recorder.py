@@ -58,11 +58,11 @@ async def own_server(folder: Path) -> AsyncIterator[tuple[Client, psutil.Process
             server.kill()
 
 
-async def real_run(client: Client, steps: int) -> list[Stored]:
+async def real_run(client: Client, steps: int, folder: Path = AGENT) -> list[Stored]:
     """Its journal, which is then taken out of the stream."""
     bus, names = client.deployment.bus, client.deployment.names
     with ScriptedModel([*[call("fetch", page=1, size=200)] * steps, "Done."]) as model:
-        agent = load_agent(AGENT, model=model.endpoint)
+        agent = load_agent(folder, model=model.endpoint)
         await agent.publish(client.deployment)
         async with serve(client.connection, Options(agent=agent), ["supervisor", "model", "host"]):
             result = await client.run("Go.")

@@ -1,5 +1,6 @@
 """Hosting bridges in a process, behind one HTTP listener."""
 
+import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ It may also have `async check(config) -> str` for `doctor`, and `guide(agent) ->
 DEFAULT_ADDRESS = "127.0.0.1:8080"
 
 _LEASE_SECS = 2
+_MAX_URL_BYTES = 64 << 10
+"""Room for the longest path of a file, percent-encoded."""
 
 
 @dataclass(kw_only=True)
@@ -111,12 +114,21 @@ async def serve(
             await driver.drain(drain_secs)
 
 
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    from aiohttp.http import HttpProcessingError
+
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
 @asynccontextmanager
 async def _listening(host: Host, drain_secs: float) -> AsyncIterator[None]:
     from aiohttp import web
 
-    # No access log: a path or a query can hold a secret.
-    runner = web.AppRunner(host.app, access_log=None, shutdown_timeout=max(drain_secs, 0.1))
+    # No access log, and no word of a malformed request: a path, a query or a header can hold a secret.
+    (log := logging.getLogger("headrace.listener")).addFilter(_is_our_fault)
+    runner = web.AppRunner(
+        host.app, access_log=None, logger=log, max_line_size=_MAX_URL_BYTES, shutdown_timeout=max(drain_secs, 0.1)
+    )
     await runner.setup()
     try:
         try:

@@ -33,6 +33,7 @@ TRIES = {
     Can.STEER: [f"{RUN}.fact.client.all.control", f"{RUN}.fact.client.all.retire"],
     Can.PUBLISH: ["headrace.index.agents", "headrace.index.revision.r"],
     Can.POST: ["headrace.bridge.slack.out.l.post.k"],
+    Can.TRIGGER: ["headrace.schedule.a.s.trigger.f"],
     Can.QUERY: ["headrace.sql"],
     Can.DRAIN: ["headrace.drain.executor.gpu"],
     Can.SUPERVISE: [
@@ -44,7 +45,9 @@ TRIES = {
     Can.HOST: ["headrace.memory.a.b", f"{API}.STREAM.MSG.GET.HEADRACE_MEMORIES"],
     Can.EXECUTE: [f"{RUN}.fact.executor.gpu.0"],
     Can.EXECUTE_ANY: [f"{RUN}.fact.executor.default.0"],
+    Can.SCHEDULE: ["headrace.schedule.a.s.ledger", "headrace.schedule.a.s.prepare.default.c.f"],
     Can.RECORD: ["<headrace.sql"],
+    Can.SERVE_HTTP: ["headrace.presence.http.all"],
     Can.BRIDGE: ["headrace.bridge.slack.thread.t"],
     Can.BRIDGE_ANY: ["headrace.bridge.github.thread.t"],
     Can.ADMINISTER: [f"{API}.STREAM.{verb}.HEADRACE_NONE" for verb in ("CREATE", "UPDATE", "DELETE", "PURGE")],

@@ -1,0 +1,29 @@
+"""The HTTP API. To add routes, declare them as `routes.py` shows, and list their module in `ROUTES`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from headrace.bridges.hosting import Host
+from headrace.bridges.http import control, reading, records, service, streams, tasks
+from headrace.bridges.http.access import Access
+from headrace.bridges.http.dispatch import application
+from headrace.bridges.http.holds import Holds
+from headrace.bridges.http.routes import PREFIX, Api
+
+ROUTES = tuple(route for module in (service, tasks, control, reading, records, streams) for route in module.routes)
+
+MAX_WAITS = 1024
+MAX_STREAMS = 256
+
+
+@asynccontextmanager
+async def start(host: Host) -> AsyncIterator[None]:
+    api = Api(host, ROUTES, Holds("waiting requests", MAX_WAITS), Holds("event streams", MAX_STREAMS))
+    host.app.add_subapp(PREFIX, application(api, Access(host)))
+    watching = [asyncio.create_task(holds.watch()) for holds in (api.waits, api.streams)]
+    try:
+        yield
+    finally:
+        for task in watching:
+            task.cancel()

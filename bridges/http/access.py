@@ -1,0 +1,114 @@
+"""Who may call: the token or the agent's authenticator, and the checks that keep other web pages out."""
+
+import asyncio
+import hmac
+import inspect
+import ipaddress
+import logging
+import os
+import re
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from aiohttp import web
+
+from headrace.bridges.hosting import Host
+from headrace.bridges.http.problems import ApiError
+from headrace.errors import SetupError
+
+log = logging.getLogger("headrace")
+
+TOKEN_FILE = "http-token"
+
+_STRONG_CHARS = 16
+_MAX_PRINCIPAL_CHARS = 256
+_AUTHENTICATE_SECS = 30
+_TOKEN = re.compile(r"[!-~]{1,1024}")
+_AUTHORITY = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+?)\.?)(?::\d{1,5})?", re.ASCII)
+
+
+class Access:
+    def __init__(self, host: Host) -> None:
+        settings = host.config.bridges.http
+        self._listed = {name.lower().removesuffix(".") for name in (settings.hosts if settings else ())}
+        self._names = {"localhost", host.address[0].lower(), *self._listed}
+        self._authenticate = host.authenticate
+        if not (self._authenticate is None or callable(self._authenticate)):
+            raise SetupError("`authenticate` must be a function from a request to its principal, or to None.")
+        self._token = b"" if self._authenticate else _token(host).encode()
+
+    def check_site(self, request: web.Request) -> None:
+        """A page whose name was rebound to this machine still sends that name, and any other page its origin."""
+        authority = request.headers.get("Host", "").lower()
+        if not self._is_ours(authority):
+            raise ApiError("foreign_host", "The API is not served under this name. Add it to [bridges.http] hosts.")
+        origin = request.headers.get("Origin", "").lower()
+        ours = (f"http://{authority}", *(f"https://{name}" for name in (authority, *self._listed)))
+        if (origin and origin not in ours) or request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+            raise ApiError("foreign_origin", "Pages of other origins cannot use the API. Call it from their server.")
+
+    async def principal(self, request: web.Request) -> str | None:
+        """Who calls. None is the holder of the token, who may speak for anyone."""
+        if self._authenticate is None:
+            scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+            if not (
+                hmac.compare_digest(given.strip().encode(errors="replace"), self._token) and scheme.lower() == "bearer"
+            ):
+                raise ApiError(
+                    "unauthorized",
+                    f"Send `Authorization: Bearer TOKEN`, with HEADRACE_TOKEN or else the data folder's {TOKEN_FILE}.",
+                )
+            return None
+        async with asyncio.timeout(_AUTHENTICATE_SECS):
+            found = await asyncio.to_thread(self._authenticate, request)
+            named: object = await found if inspect.isawaitable(found) else found
+        if not named:
+            raise ApiError("unauthorized", "The agent's authenticator refused this request.")
+        if not isinstance(named, str) or len(named) > _MAX_PRINCIPAL_CHARS:
+            raise TypeError(f"`authenticate` must return None, or a name of up to {_MAX_PRINCIPAL_CHARS} characters.")
+        return named
+
+    def _is_ours(self, authority: str) -> bool:
+        if not (found := _AUTHORITY.fullmatch(authority)):
+            return False
+        try:
+            ipaddress.ip_address(found["six"] or found["name"])
+        except ValueError:
+            return found["name"] in self._names
+        return True
+
+
+def _token(host: Host) -> str:
+    source = "HEADRACE_TOKEN"
+    if not (token := os.environ.get(source, "").strip()):
+        if host.data is None:
+            raise SetupError(
+                "The HTTP API needs HEADRACE_TOKEN, an authenticator, or a data folder to keep a token in."
+            )
+        host.token_file = host.data / TOKEN_FILE
+        source = str(host.token_file)
+        try:
+            token = _kept(host.token_file)
+        except OSError as error:
+            raise SetupError(f"Cannot keep a token in {source}: {error.strerror}. Set HEADRACE_TOKEN.") from None
+    if not _TOKEN.fullmatch(token):
+        raise SetupError(f"{source} must hold 1 to 1,024 visible ASCII characters and no space. Change or remove it.")
+    if len(token) < _STRONG_CHARS:
+        log.warning("The token in %s is short enough to guess. Use %d characters or more.", source, _STRONG_CHARS)
+    return token
+
+
+def _kept(file: Path) -> str:
+    """Processes that start together get the same token: the first whole file to be linked stands."""
+    if not file.exists():
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with NamedTemporaryFile("w", dir=file.parent) as new:
+            print(secrets.token_urlsafe(32), file=new, flush=True)
+            os.fsync(new.fileno())
+            with suppress(FileExistsError):
+                file.hardlink_to(new.name)
+    if file.stat().st_mode & 0o077:
+        file.chmod(0o600)
+    return file.read_text("utf-8-sig", errors="replace").strip()
