@@ -164,7 +164,9 @@ class Conversation:
             names = (event.place.channel, *event.routes)
             routed = (agent for pattern, agent in scene.settings.routes.items() if matches(pattern, names))
             task["agent"], task["address"] = next(routed, scene.agent), binding.address
-        await self._publish(text, None, await scene.platform.prepare(event, task, binding.run))
+        if not self._cursor.position.part:
+            task = await scene.platform.prepare(event, task, binding.run)
+        await self._publish(text, None, task)
 
     async def _publish(self, text: str, command: Command | None, fields: TaskFields) -> None:
         """The thread's next event waits until this task is in its run, which keeps them in order."""

@@ -42,6 +42,15 @@ class Discord(Chat, frozen=True):
     """The ids of roles whose members count as allowed."""
 
 
+class GitHub(Chat, frozen=True):
+    repositories: tuple[str, ...] = ()
+    """Those that it serves, as `owner/name` or a glob. Unset, those of the account that owns the app."""
+    labels: tuple[str, ...] = ()
+    """Labels, or globs, that set the agent to work on the issue or pull request that gets one."""
+    pull_requests: bool = True
+    """Whether a run's changes are pushed and offered as a pull request."""
+
+
 class HttpApi(Data, frozen=True, forbid_unknown_fields=True):
     hosts: tuple[Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,253}\Z")], ...] = ()
     """The host names by which the API is reached, beside `localhost` and IP addresses. Any other is refused."""
@@ -52,7 +61,7 @@ class Bridges(Data, frozen=True, forbid_unknown_fields=True):
     """With this table, `up` hosts the Slack bridge."""
     telegram: Telegram | None = None
     """The same for Telegram."""
-    github: Chat | None = None
+    github: GitHub | None = None
     """The same for GitHub."""
     discord: Discord | None = None
     """The same for Discord."""

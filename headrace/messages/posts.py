@@ -29,8 +29,11 @@ class Destination(NamedTuple):
 
     @property
     def line(self) -> str:
-        """The token of the line in which its posts wait their turn: one for each channel."""
-        return ids.key(self.place.partition("/")[0])
+        """The token of the line in which its posts wait their turn: one for each channel.
+
+        Where a channel's own name has a slash, as a repository's does, each of its threads has one.
+        """
+        return ids.key(self.place if self.place.count("/") > 1 else self.place.partition("/")[0])
 
 
 class Post(Data, frozen=True):

@@ -60,6 +60,13 @@ def portable(node: Node | None) -> object:
             return node
 
 
+def essence(leaf: Leaf) -> bytes:
+    """What stands for it in a manifest: as much as any checkout keeps."""
+    if isinstance(leaf, File):
+        return leaf.digest[:16] + b"x" * bool(leaf.mode & 0o100)
+    return blake3(msgspec.msgpack.encode(leaf)).digest(18)
+
+
 def leaves(node: Node | None, path: bytes = b"") -> Iterator[tuple[bytes, Leaf]]:
     return ((below, new) for below, _, new in differences(None, node, path) if new)
 
