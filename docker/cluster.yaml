@@ -82,6 +82,11 @@ services:
     env_file: [{ path: host.env, required: false }]
     secrets: [{ source: host, target: key }]
 
+  scheduler:
+    <<: *actor
+    command: [actor, scheduler]
+    secrets: [{ source: scheduler, target: key }]
+
   recorder:
     <<: *actor
     command: [actor, recorder]
@@ -108,4 +113,5 @@ secrets:
   model: { file: keys/model.nk }
   operator: { file: keys/operator.nk }
   recorder: { file: keys/recorder.nk }
+  scheduler: { file: keys/scheduler.nk }
   supervisor: { file: keys/supervisor.nk }

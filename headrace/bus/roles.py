@@ -59,8 +59,8 @@ ROLES = {
     "host": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.HOST)),
     "scheduler": Role((Can.SUBMIT, Can.READ_RESULTS, Can.READ_RUNS, Can.POST, Can.SCHEDULE)),
     "recorder": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.RECORD)),
-    "bridge": Role((*_USE, Can.POST, Can.TRIGGER, Can.BRIDGE)),
-    "http": Role((*_USE, Can.QUERY, Can.SERVE_HTTP)),
+    "bridge": Role((*_USE, Can.POST, Can.BRIDGE)),
+    "http": Role((*_USE, Can.TRIGGER, Can.QUERY, Can.SERVE_HTTP)),
     "up": Role(tuple(can for can in Can if can is not Can.ADMINISTER)),
     "admin": Role(tuple(Can)),
 }

@@ -8,9 +8,11 @@ from headrace.client.files import Change, Export, FileInfo, StepInfo
 from headrace.client.results import TypedResult
 from headrace.client.revisions import Release
 from headrace.client.runs import RunSummary, RunView
+from headrace.client.schedules import ScheduleInfo
 from headrace.client.stalls import Stall
 from headrace.client.tasks import Ticket
 from headrace.messages.presence import Presence
+from headrace.messages.schedules import Firing
 from headrace.messages.sql import Rows
 
 __all__ = [
@@ -20,12 +22,14 @@ __all__ = [
     "Event",
     "Export",
     "FileInfo",
+    "Firing",
     "Presence",
     "QueueDepth",
     "Release",
     "Rows",
     "RunSummary",
     "RunView",
+    "ScheduleInfo",
     "Stall",
     "StepInfo",
     "Ticket",

@@ -69,7 +69,7 @@ def once(schedule: Schedule) -> float | None:
 def after(schedule: Schedule, instant: float) -> Iterator[float]:
     """Each is later than the one before, also where the wall clock goes back."""
     if schedule.cron:
-        for time in CronSim(_expression(schedule.cron), local(schedule, instant)):
+        for time in _matches(_expression(schedule.cron), local(schedule, instant)):
             if time.timestamp() > instant:
                 yield (instant := time.timestamp())
     elif (at := once(schedule)) and at > instant:
@@ -87,6 +87,15 @@ def latest(schedule: Schedule, start: float, end: float) -> float | None:
     while (found := max(between(schedule, max(start, end - secs), end), default=None)) is None and end - secs > start:
         secs *= 4
     return found
+
+
+def _matches(expression: str, start: datetime) -> Iterator[datetime]:
+    """With a `*` there, cronsim strides by whole hours, and misses a time where the clocks move by 30 minutes."""
+    plain = CronSim(expression, start)
+    minute, hour, *days = expression.split()
+    if "*" not in (minute[0], hour[0]):
+        return plain
+    return (time for time in CronSim(" ".join((minute, "*", *days)), start) if time.hour in plain.hours)
 
 
 def _expression(cron: str) -> str:
