@@ -7,6 +7,7 @@ import msgspec
 
 from headrace import ids
 from headrace.actors import KINDS, Options, serve
+from headrace.agent.definition import Agent
 from headrace.agent.folder import LoadedAgent, load_agent, read_config, with_backend
 from headrace.bridges import hosting as bridges
 from headrace.bus.connection import without_secrets
@@ -123,11 +124,18 @@ async def _host(
         activity = client.log_activity(_activity_logger()) if log else nullcontext()
         outer = [kind for kind in kinds if kind in bridges.KINDS]
         name = agent.revision.name if agent else target.agent_name
-        authenticate = agent.definition.authenticate if agent else None
+        code = agent.definition if agent else Agent()
         async with (
             activity,
             bridges.serve(
-                client, outer, config, http=http, agent=name, data=target.data_folder, authenticate=authenticate
+                client,
+                outer,
+                config,
+                http=http,
+                agent=name,
+                data=target.data_folder,
+                authenticate=code.authenticate,
+                authorize_trigger=code.authorize_trigger,
             ) as host,
             serve(client.connection, options, [kind for kind in kinds if kind not in outer], beside=outer) as actors,
         ):
