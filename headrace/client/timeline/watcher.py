@@ -47,6 +47,8 @@ class Watcher:
                 self._step_ended(item, at)
         if turn:
             self._note_joined(turn, at)
+            if turn is not run.turn:
+                self._turn_ended(self._turns[turn.task.task_id], at)
         if run.turn and run.turn is not turn:
             self._latest = self._turns[run.turn.task.task_id]
             self._latest.started_at = at
@@ -95,6 +97,11 @@ class Watcher:
             view = self._turns[task.task_id]
             view.joined, view.started_at = turn.task.task_id, view.started_at or at
 
+    def _turn_ended(self, turn: TurnView, at: float) -> None:
+        """A router's reply names its choice in calls that are never run."""
+        for call in (call for step in turn.steps for call in step.calls if call.status == "pending"):
+            call.status, call.ended_at = "not_run", at
+
     def _call(self, call_id: str) -> CallView:
         """It is made, in its step or else in its turn, when it is first heard of. A repaired call stays the same."""
         call_id = call_id.removesuffix("r")
@@ -128,12 +135,12 @@ class Watcher:
             self._timeline.children.append(child)
             call = self._call(task.parent.call)
             call.kind, call.name, call.child_run_id = "child", call.name or task.plan.agent, child
-            if call.ended_at is None:
-                call.status, call.started_at = "running", at
+            if call.usage is None:  # Or else the child was quicker than this entry, and has reported.
+                call.status, call.started_at, call.ended_at = "running", at, None
 
     def _child_reported(self, report: entries.ChildReported, at: float) -> None:
         call, result = self._call(report.call), report.result
-        if result.state != "waiting" and call.ended_at is None:
+        if result.state != "waiting" and call.usage is None:
             call.status = "ok" if result.state == "completed" else result.state
             call.ended_at, call.usage, call.output = at, result.usage, result.error or result.response
 
