@@ -16,6 +16,13 @@ class UsageError(HeadraceError):
     exit_code = 2
 
 
+class PrunedError(UsageError):
+    """The run was removed by `headrace prune`."""
+
+    def __init__(self, run: str) -> None:
+        super().__init__(f"Run {run} was pruned, with its results and files. Start a new one, with a new `task_id`.")
+
+
 class SetupError(HeadraceError):
     """Configuration, credentials or the host are not as needed."""
 

@@ -43,13 +43,6 @@ async def count_entries(deployment: Deployment, shard: int) -> Counter[str]:
     """By run."""
     names = deployment.names
     counts: Counter[str] = Counter()
-    offset = 0
-    while True:
-        request = {"subjects_filter": names.entries(shard), "offset": offset}
-        page = await deployment.bus.api(f"STREAM.INFO.{names.run_stream(shard)}", request)
-        subjects = page["state"].get("subjects") or {}
-        for subject, count in subjects.items():
-            counts[names.run_and_lane(subject)[0]] += count
-        offset += len(subjects)
-        if not subjects or offset >= page.get("total", 0):
-            return counts
+    for subject, count in (await deployment.bus.subject_counts(names.run_stream(shard), names.entries(shard))).items():
+        counts[names.run_and_lane(subject)[0]] += count
+    return counts

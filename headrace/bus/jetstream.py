@@ -33,6 +33,7 @@ _NO_LEADER = "The cluster may be electing a leader, which takes more than half o
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WRONG_LAST_SEQUENCE = (10071, 10164)
 _NO_MESSAGE = 10037
+_NOT_DELETED = (10043, 10057)
 _PASSING = (10002, 10009, 10028, 10047, 10118, 10119, 10158)
 """Beside every 503: a quota that is used up, a leader that has changed or is away, or the same write in flight."""
 STREAM_NOT_FOUND = 10059
@@ -217,6 +218,39 @@ class Bus:
             if error.code != STREAM_NOT_FOUND:
                 raise
             return None
+
+    async def stream_names(self, subject: str) -> list[str]:
+        """Those that take some of these subjects."""
+        found: list[str] = []
+        while True:
+            page = await self.api("STREAM.NAMES", {"subject": subject, "offset": len(found)})
+            found += page["streams"] or ()
+            if not page["streams"] or len(found) >= page["total"]:
+                return found
+
+    async def subject_counts(self, stream: str, subjects: str) -> dict[str, int]:
+        """How many messages each subject has. The server gives them in pages, so one that changes may be missed."""
+        counts: dict[str, int] = {}
+        offset = 0
+        while True:
+            page = await self.api(f"STREAM.INFO.{stream}", {"subjects_filter": subjects, "offset": offset})
+            counts |= (found := page["state"].get("subjects") or {})
+            offset += len(found)
+            if not found or offset >= page.get("total", 0):
+                return counts
+
+    async def purge(self, stream: str, subject: str, through: int) -> None:
+        """Remove the subject's messages up to this sequence. What is stored meanwhile stays."""
+        if through > 0:  # To the server, a bound of 1 is no bound.
+            await self.api(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": through + 1})
+
+    async def delete(self, stream: str, seq: int) -> None:
+        """Remove one message, if it is there."""
+        try:
+            await self.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": True})
+        except RefusedError as error:
+            if error.code not in _NOT_DELETED or ((left := await self.next(stream, ">", seq - 1)) and left.seq == seq):
+                raise
 
     async def create_stream(self, config: Mapping[str, object]) -> dict[str, Any]:
         """A key that may not create streams finds the one that was provisioned."""

@@ -34,6 +34,14 @@ async def read(bus: Bus, stream: str, subject: str, after: int = 0) -> AsyncGene
             yield stored
 
 
+async def step(bus: Bus, stream: str, subject: str) -> AsyncGenerator[Stored]:
+    """The same with gets alone, for a work queue, which allows no second consumer."""
+    after = 0
+    while stored := await bus.next(stream, subject, after):
+        after = stored.seq
+        yield stored
+
+
 async def scan(bus: Bus, stream: str, subject: str, after: int, *, follow: bool) -> AsyncGenerator[Stored]:
     """The same through a consumer. With `follow`, it goes on to what is stored later."""
     pull = {"batch": _BATCH, "max_bytes": bus.pull_bytes} | (

@@ -9,6 +9,7 @@ from headrace.ids import NAME_PATTERN
 from headrace.messages.autonomy import Autonomy, SelfReview
 from headrace.messages.base import Data
 from headrace.messages.hooks import MAX_HOOKS, Hook
+from headrace.messages.retention import Retention
 from headrace.messages.verification import VerificationPolicy
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
@@ -155,6 +156,7 @@ class Behaviour(Generation, frozen=True):
     """When a read-only agent reviews a turn's changes: `on` always, `auto` unless small, `ask` if a person agrees."""
     verification: VerificationPolicy = VerificationPolicy()
     limits: Limits = Limits()
+    retention: Retention = Retention()
     hooks: Annotated[tuple[Hook, ...], Meta(max_length=MAX_HOOKS)] = ()
     """What runs around a turn and its tool calls, in the order in which it fires."""
     # In place of a model's loop, one of these. Each names child agents.

@@ -33,6 +33,8 @@ class Release(Tagged, frozen=True, tag="release"):
     """The working copy that is current. This and the rest are as in `Files`."""
     resets: int = 0
     unsaved: bool = False
+    facts: int = 0
+    """How many the run had, which tells it from an earlier one that said the same."""
 
 
 class Pruned(Tagged, frozen=True, tag="pruned"):
