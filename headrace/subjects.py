@@ -27,6 +27,8 @@ CLOCK_LANE = "fact.supervisor.all.clock"
 CHILDREN_LANE = "fact.supervisor.all.children"
 WAKE_LANE = "order.supervisor.all.wake"
 TELL_LANE = "order.supervisor.all.tell"
+FATE_LANE = "order.client.all.fate"
+"""Whether a run's working files may go, or it was pruned. Confined keys can read it."""
 FACT_LANES = "fact.>"
 EXECUTOR_FACTS = "fact.executor."
 
@@ -94,6 +96,11 @@ def bucket_space(role: str, pool: str) -> str:
     return "FILES_" + ("private" if is_private(pool) else pool)
 
 
+def is_space(name: str) -> bool:
+    """What follows the root in a bucket's name. Another root's names can start like this one's."""
+    return name in (BODIES, UPLOADS, OUTPUTS) or (name.startswith("FILES_") and name[6:] == name[6:].lower())
+
+
 @dataclass(frozen=True, slots=True)
 class Subjects:
     """The names in one deployment."""
@@ -129,6 +136,10 @@ class Subjects:
     @property
     def roll_call(self) -> str:
         return f"{self.root}.roll"
+
+    @property
+    def pruned(self) -> str:
+        return f"{self.root}.pruned"
 
     def presence(self, kind: str, pool: str) -> str:
         return f"{self.root}.presence.{kind}.{pool}"

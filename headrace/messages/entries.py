@@ -10,6 +10,7 @@ from headrace.messages.history import Replied as Replied
 from headrace.messages.history import ToolCall as ToolCall
 from headrace.messages.hooks import Event, Hook
 from headrace.messages.mcp import McpCall, McpTool
+from headrace.messages.retention import Pruned, Release
 from headrace.messages.revision import Plan, Workspace
 from headrace.messages.start import Start
 from headrace.messages.verification import Checking, Execution
@@ -341,8 +342,8 @@ Placed = Started | Returned | Hooked | Located
 Control = CancelRequested | Answered | Retired | Moved
 Fact = Submitted | Rejected | Control | Woke | ChildReported | Requested | Faulted | Started | Outcome
 CallOrder = CallModel | CallTool | CallBack | CallHook | Locate
-Order = CallOrder | Deliver | Wake | Tell | Reported
-Body = Fact | Order
+Order = CallOrder | Deliver | Wake | Tell | Reported | Release
+Body = Fact | Order | Pruned
 
 
 class Envelope(Data, frozen=True):

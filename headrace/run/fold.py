@@ -2,10 +2,11 @@
 
 from msgspec import structs
 
-from headrace.errors import DamagedError
+from headrace.errors import DamagedError, PrunedError
 from headrace.messages import entries
 from headrace.messages.entries import Entry, Fact, Order, Outcome, Returned, Started, Submitted
-from headrace.run import budgets, children, files, people
+from headrace.messages.retention import Pruned
+from headrace.run import budgets, children, files, people, retention
 from headrace.run.lanes import is_stray
 from headrace.run.reports import report, report_turn
 from headrace.run.state import Ending, Run, Turn, purpose
@@ -21,6 +22,8 @@ def apply(run: Run, entry: Entry) -> Run:
     tail = run.tails.get(entry.lane, 0)
     if entry.seq <= tail:
         return run
+    if isinstance(entry.body, Pruned):
+        raise PrunedError(run.id)
     if is_stray(run, entry):
         run.tails[entry.lane] = entry.seq
         return run
@@ -39,6 +42,7 @@ def apply(run: Run, entry: Entry) -> Run:
     budgets.pass_time(run, entry.at)
     _note(run, entry.lane, entry.body)
     _advance(run)
+    retention.release_files(run)
     return run
 
 
@@ -59,6 +63,7 @@ def _note(run: Run, lane: str, fact: Fact) -> None:
             run.task_ids.add(fact.task_id)
             run.result = report(run, fact, Ending("failed", fact.reason, fact.error))
         case entries.Retired():
+            run.ended_at = run.ended_at if run.retired else run.now
             run.retired = True
             _cancel(run, RETIRED, None)
         case entries.CancelRequested():
@@ -164,6 +169,7 @@ def _advance(run: Run) -> None:
                 people.close(run, turn, request_id, None)
             run.queue.extendleft(reversed(turn.steering))  # Too late for that turn, they get their own.
             run.turn = run.flow = None
+            run.ended_under, run.ended_at = turn.plan, run.now
         else:
             _wait(run, turn)
             budgets.keep_time(run, turn)

@@ -26,6 +26,7 @@ from headrace.messages.entries import (
 from headrace.messages.files import Files
 from headrace.messages.history import Note, Step
 from headrace.messages.mcp import McpCall, McpTool
+from headrace.messages.retention import Release
 from headrace.messages.revision import Plan, ToolSpec
 from headrace.messages.start import Start
 from headrace.messages.wire import Request, Result, ResultState, State, Usage
@@ -218,6 +219,12 @@ class Run:
     """The latest to have ended, of those that called on the agent."""
     result: Result | None = None
     """That of the last turn to end."""
+    ended_under: Plan | None = None
+    """The plan of the last turn to end."""
+    ended_at: float = 0
+    """When that was, or when the run was retired."""
+    release: Release | None = None
+    """What executors were last told of its working files."""
     retired: bool = False
     spent: Spent = field(default_factory=Spent)
     steps: int = 0
@@ -297,3 +304,5 @@ def purpose(body: Order | Closed) -> str:
             return f"wake {body.timer}"
         case Tell():
             return f"tell {body.key}"
+        case Release():
+            return f"release {body.facts}"
