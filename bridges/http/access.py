@@ -8,6 +8,7 @@ import logging
 import os
 import re
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -21,8 +22,8 @@ from headrace.errors import SetupError
 log = logging.getLogger("headrace")
 
 TOKEN_FILE = "http-token"
+STRONG_CHARS = 16
 
-_STRONG_CHARS = 16
 _MAX_PRINCIPAL_CHARS = 256
 _AUTHENTICATE_SECS = 30
 _TOKEN = re.compile(r"[!-~]{1,1024}")
@@ -35,8 +36,9 @@ class Access:
         self._listed = {name.lower().removesuffix(".") for name in (settings.hosts if settings else ())}
         self._names = {"localhost", host.address[0].lower(), *self._listed}
         self._authenticate = host.authenticate
-        if not (self._authenticate is None or callable(self._authenticate)):
-            raise SetupError("`authenticate` must be a function from a request to its principal, or to None.")
+        for option, function in (("authenticate", host.authenticate), ("authorize_trigger", host.authorize_trigger)):
+            if not (function is None or callable(function)):
+                raise SetupError(f"`{option}` must be a function from a request to its principal, or to None.")
         self._token = b"" if self._authenticate else _token(host).encode()
 
     def check_site(self, request: web.Request) -> None:
@@ -52,22 +54,14 @@ class Access:
     async def principal(self, request: web.Request) -> str | None:
         """Who calls. None is the holder of the token, who may speak for anyone."""
         if self._authenticate is None:
-            scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-            if not (
-                hmac.compare_digest(given.strip().encode(errors="replace"), self._token) and scheme.lower() == "bearer"
-            ):
+            if not has_token(request, self._token):
                 raise ApiError(
                     "unauthorized",
                     f"Send `Authorization: Bearer TOKEN`, with HEADRACE_TOKEN or else the data folder's {TOKEN_FILE}.",
                 )
             return None
-        async with asyncio.timeout(_AUTHENTICATE_SECS):
-            found = await asyncio.to_thread(self._authenticate, request)
-            named: object = await found if inspect.isawaitable(found) else found
-        if not named:
+        if not (named := await named_by(self._authenticate, request, "authenticate")):
             raise ApiError("unauthorized", "The agent's authenticator refused this request.")
-        if not isinstance(named, str) or len(named) > _MAX_PRINCIPAL_CHARS:
-            raise TypeError(f"`authenticate` must return None, or a name of up to {_MAX_PRINCIPAL_CHARS} characters.")
         return named
 
     def _is_ours(self, authority: str) -> bool:
@@ -78,6 +72,23 @@ class Access:
         except ValueError:
             return found["name"] in self._names
         return True
+
+
+def has_token(request: web.Request, token: bytes) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    return hmac.compare_digest(given.strip().encode(errors="replace"), token) and scheme.lower() == "bearer"
+
+
+async def named_by(function: Callable[[web.Request], object], request: web.Request, option: str) -> str | None:
+    """The principal that the author's function finds in the request, or None for a refusal."""
+    async with asyncio.timeout(_AUTHENTICATE_SECS):
+        found = await asyncio.to_thread(function, request)
+        named: object = await found if inspect.isawaitable(found) else found
+    if not named:
+        return None
+    if not isinstance(named, str) or len(named) > _MAX_PRINCIPAL_CHARS:
+        raise TypeError(f"`{option}` must return None, or a name of up to {_MAX_PRINCIPAL_CHARS} characters.")
+    return named
 
 
 def _token(host: Host) -> str:
@@ -95,8 +106,8 @@ def _token(host: Host) -> str:
             raise SetupError(f"Cannot keep a token in {source}: {error.strerror}. Set HEADRACE_TOKEN.") from None
     if not _TOKEN.fullmatch(token):
         raise SetupError(f"{source} must hold 1 to 1,024 visible ASCII characters and no space. Change or remove it.")
-    if len(token) < _STRONG_CHARS:
-        log.warning("The token in %s is short enough to guess. Use %d characters or more.", source, _STRONG_CHARS)
+    if len(token) < STRONG_CHARS:
+        log.warning("The token in %s is short enough to guess. Use %d characters or more.", source, STRONG_CHARS)
     return token
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from aiohttp import web
 from msgspec import Struct
 
+from headrace.client.schedules import UnknownScheduleError
 from headrace.client.sql import NoRecorderError
 from headrace.errors import DamagedError, NewerFormatError, SetupError, UsageError
 from headrace.messages.base import encode
@@ -23,6 +24,7 @@ Code = Literal[
     "unknown_task",
     "unknown_call",
     "unknown_address",
+    "unknown_schedule",
     "no_such_file",
     "method_not_allowed",
     "request_timeout",
@@ -50,6 +52,7 @@ STATUS: dict[Code, int] = {
     "unknown_task": 404,
     "unknown_call": 404,
     "unknown_address": 404,
+    "unknown_schedule": 404,
     "no_such_file": 404,
     "method_not_allowed": 405,
     "request_timeout": 408,
@@ -92,6 +95,8 @@ def problem_of(error: Exception, request: web.Request) -> Problem:
             code, message = "not_found", "There is no such path. /headrace/v1/openapi.json lists the paths."
         case web.HTTPMethodNotAllowed():
             code, message = "method_not_allowed", f"This path takes {', '.join(sorted(error.allowed_methods))}."
+        case UnknownScheduleError():
+            code = "unknown_schedule"
         case UsageError():
             code = "invalid_request"
         case NoRecorderError():
