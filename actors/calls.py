@@ -120,9 +120,13 @@ class Worker:
         last = await self._append(attempt, claim)
         while last is None:
             last = await self._journal.last(attempt.entry.run, attempt.lane)
+            if last is None and await self._journal.pruned(attempt.entry.run):
+                return False
             if last is None or last.seq <= attempt.tail:
                 last = await self._append(attempt, claim)  # The write in the way came to nothing.
         if not isinstance(last.body, Started) or last.body.call != claim.call:
+            return False
+        if not attempt.tail and await self._journal.pruned(attempt.entry.run):  # A prune leaves the lane as if new.
             return False
         attempt.tail = last.seq
         if last.body.nonce != claim.nonce:
@@ -180,7 +184,8 @@ class Worker:
 
     async def _is_open(self, attempt: _Attempt) -> bool:
         """A server that has just lost the lead can answer from the past, which proves nothing."""
-        return await self._journal.tail(attempt.entry.run, attempt.lane) <= attempt.tail
+        tail = await self._journal.tail(attempt.entry.run, attempt.lane)
+        return tail <= attempt.tail if tail else not await self._journal.pruned(attempt.entry.run)
 
     async def _give_up(self, delivery: Delivery, error: Exception) -> None:
         run, _ = self._site.deployment.names.run_and_lane(delivery.stored.subject)

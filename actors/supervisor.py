@@ -12,14 +12,17 @@ from headrace.actors.abandon import abandon
 from headrace.actors.runs import MAX_RUNS, Cached, Runs
 from headrace.actors.site import Site
 from headrace.bus.driver import Delivery, NotYet
+from headrace.errors import DamagedError, PrunedError
 from headrace.locks import KeyedLock
 from headrace.messages.entries import Call, Closed, Entry
 from headrace.run.state import Owed, Run
 from headrace.store.deployment import Deployment
+from headrace.store.journal import is_pruned
 
 _WINDOW = 256
 _PROMPT_SECS = 1
 _BEHIND_SECS = 0.5
+_LATE_SECS = 5
 
 
 class Supervisor:
@@ -35,6 +38,16 @@ class Supervisor:
         if not self._deployment.names.is_entry(delivery.stored.subject):
             return
         run, _ = self._deployment.names.run_and_lane(delivery.stored.subject)
+        if is_pruned(delivery.stored):
+            return self._runs.drop(run)
+        try:
+            return await self._handle(run, delivery)
+        except (DamagedError, PrunedError):
+            if not await self._deployment.journal.seal(run):
+                raise
+            return self._runs.drop(run)
+
+    async def _handle(self, run: str, delivery: Delivery) -> None:
         async with self._lock(run):
             if delivery.stored.seq <= self._at_rest.get(run, 0):
                 return
@@ -54,6 +67,9 @@ class Supervisor:
                 if entry.seq > cached.read_through:
                     raise NotYet(_BEHIND_SECS)  # A server that has just lost the lead answered from the past.
             cached.streak = delivery.streak
+            # After a freeze, what is cached may be all that is left of the run.
+            if cached.run.owed and entry.at < time.time() - _LATE_SECS and await self._deployment.journal.seal(run):
+                raise PrunedError(run)
             await self._settle(cached)
 
     async def settle(self, run: str) -> None:
@@ -99,7 +115,8 @@ class Supervisor:
         run, _ = self._deployment.names.run_and_lane(delivery.stored.subject)
         async with self._lock(run):
             self._runs.drop(run)
-            await abandon(self._deployment, run, error)
+            if not await self._deployment.journal.seal(run):
+                await abandon(self._deployment, run, error)
 
 
 @asynccontextmanager

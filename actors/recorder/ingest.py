@@ -24,6 +24,7 @@ from headrace.bus.jetstream import Stored
 from headrace.errors import HeadraceError, SetupError
 from headrace.messages.base import encode
 from headrace.store.deployment import Deployment
+from headrace.store.journal import is_pruned
 from headrace.store.records import wire
 from headrace.store.records.tables import Row
 from headrace.store.records.wire import Cursor
@@ -91,7 +92,11 @@ class Ingest:
             async with aclosing(self._read(shard, names.entries(shard), cursors[shard].seq, head.seq)) as entries:
                 async for stored in entries:
                     run = names.run_and_lane(stored.subject)[0]
-                    if ids.is_run_id(run) and names.shard(run) == shard:
+                    if is_pruned(stored):
+                        batch.forget.append(run)
+                        batch.runs.pop(run, None)
+                        self._kept.pop(run, None)
+                    elif ids.is_run_id(run) and names.shard(run) == shard:
                         batch.runs[run].append(stored)
                     batch.entries += 1
                     batch.size_bytes += len(stored.data)

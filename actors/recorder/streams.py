@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from headrace.store.deployment import Deployment
 from headrace.store.records.wire import Cursor
+from headrace.subjects import FATE_LANE
 
 
 class Head(NamedTuple):
@@ -40,9 +41,10 @@ async def continues(deployment: Deployment, shard: int, cursor: Cursor, head: He
 
 
 async def count_entries(deployment: Deployment, shard: int) -> Counter[str]:
-    """By run."""
+    """By run, without those that were pruned."""
     names = deployment.names
     counts: Counter[str] = Counter()
-    for subject, count in (await deployment.bus.subject_counts(names.run_stream(shard), names.entries(shard))).items():
+    by_subject = await deployment.bus.subject_counts(names.run_stream(shard), names.entries(shard))
+    for subject, count in by_subject.items():
         counts[names.run_and_lane(subject)[0]] += count
-    return counts
+    return Counter({run: n for run, n in counts.items() if n > 2 or names.entry(run, FATE_LANE) not in by_subject})

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from headrace import ids
 from headrace.actors.scheduler.actor import Clock
 from headrace.client import posts, results
-from headrace.errors import UsageError
+from headrace.errors import PrunedError, UsageError
 from headrace.messages.base import FORMAT, encode
 from headrace.messages.revision import Revision
 from headrace.messages.schedules import PREPARE_SECS, Dispatch, Firing, FiringState, Open, Prepare, Prepared, Schedule
@@ -92,7 +92,11 @@ class Firings:
         lost = None
         for task_id in held.firing.task_ids:
             marker = await self._deployment.index.marker(task_id)
-            result = await results.latest(self._deployment, marker.run, task_id) if marker else None
+            try:
+                result = await results.latest(self._deployment, marker.run, task_id) if marker else None
+            except PrunedError:
+                lost = f"The run of the task {task_id} was pruned before its result was read."
+                continue
             if result and result.state != "waiting":
                 ended.append(result)
             elif result is None and await self._is_lost(task_id, held.queued):

@@ -9,7 +9,7 @@ from typing_extensions import TypeForm
 from headrace import ids, subjects
 from headrace.bus.jetstream import Stored
 from headrace.client.tasks import T
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, PrunedError
 from headrace.messages.entries import Reported
 from headrace.messages.schemas import typed
 from headrace.messages.wire import Result
@@ -46,9 +46,12 @@ def has_expired(result: Result) -> bool:
 
 
 async def latest(deployment: Deployment, run: str, task_id: str) -> Result | None:
+    """Raises `PrunedError` if there was one, and it is gone."""
     names = deployment.names
     lane = subjects.result_lane(ids.key(task_id))
     stored = await deployment.bus.last(names.run_stream(names.shard(run)), names.entry(run, lane))
+    if stored is None and (pruned := await deployment.journal.pruned(run)) and pruned.had(task_id):
+        raise PrunedError(run)
     return stored and await standing(deployment, stored)
 
 

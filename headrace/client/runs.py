@@ -7,14 +7,16 @@ from contextlib import aclosing
 from msgspec import Struct
 
 from headrace import ids, subjects
+from headrace.bus import reader
 from headrace.client.control import open_requests, parent_of
 from headrace.client.posts import undelivered
 from headrace.client.stalls import Lookout, Stall
-from headrace.errors import DamagedError, NewerFormatError
+from headrace.errors import DamagedError, NewerFormatError, PrunedError
 from headrace.messages.entries import Entry, Rejected, Submitted, Tell
 from headrace.messages.posts import Undelivered
 from headrace.messages.wire import Request, Result, State, Usage
 from headrace.store.deployment import Deployment
+from headrace.store.journal import is_pruned
 from headrace.store.results import find_result
 from headrace.store.runs import load
 
@@ -82,12 +84,34 @@ def children_of(entries: list[Entry]) -> tuple[str, ...]:
 
 async def latest(deployment: Deployment, limit: int | None) -> list[RunSummary]:
     """By their latest task, from the newest back."""
+    found: list[RunSummary] = []
     task_keys: dict[str, str] = {}
+    passed: set[str] = set()
+    knows_pruned = False
     async with aclosing(deployment.index.latest_markers()) as markers:
         async for task_key, marker in markers:
-            if limit is not None and len(task_keys) >= limit:
-                break
-            task_keys.setdefault(marker.run, task_key)
+            if marker.run not in passed:
+                task_keys.setdefault(marker.run, task_key)
+            if limit is not None and len(found) + len(task_keys) >= limit:
+                found += await _summaries(deployment, task_keys)
+                if len(found) >= limit:
+                    return found[:limit]
+                passed |= task_keys.keys() | (set() if knows_pruned else await _pruned_runs(deployment))
+                task_keys, knows_pruned = {}, True
+    return found + await _summaries(deployment, task_keys)
+
+
+async def _pruned_runs(deployment: Deployment) -> set[str]:
+    """Their markers stay, and there may be many."""
+    names, runs = deployment.names, set()
+    for shard in range(names.shards):
+        fates = reader.read(deployment.bus, names.run_stream(shard), names.entries(shard, lane=subjects.FATE_LANE))
+        async with aclosing(fates):
+            runs |= {names.run_and_lane(stored.subject)[0] async for stored in fates if is_pruned(stored)}
+    return runs
+
+
+async def _summaries(deployment: Deployment, task_keys: dict[str, str]) -> list[RunSummary]:
     slots = asyncio.Semaphore(_PARALLEL_READS)
 
     async def summarise(run: str, task_key: str) -> RunSummary | None:
@@ -104,6 +128,8 @@ async def latest(deployment: Deployment, limit: int | None) -> list[RunSummary]:
     async def if_readable(run: str, task_key: str) -> RunSummary | None:
         try:
             return await summarise(run, task_key)
+        except PrunedError:
+            return None
         except (DamagedError, NewerFormatError) as error:
             log.warning("Run %s is left out. %s", run, error)
             return None

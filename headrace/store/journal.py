@@ -1,5 +1,6 @@
 """Each run's entries, which serve at once as its history, its work queue and its activity feed."""
 
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Final
@@ -8,14 +9,25 @@ import msgspec
 
 from headrace.bus import reader
 from headrace.bus.jetstream import Bus, Stored
-from headrace.errors import DamagedError, NewerFormatError
+from headrace.errors import DamagedError, NewerFormatError, PrunedError
 from headrace.messages.base import FORMAT, decode_stored, encode
 from headrace.messages.entries import Body, Entry, Envelope, Fact, Faulted
+from headrace.messages.retention import Pruned
 from headrace.run.lanes import fits_executor
 from headrace.store.blobs import MAX_INLINE_BYTES, Blobs
-from headrace.subjects import EXECUTOR_FACTS, OUTPUTS, WAKE_LANE, Subjects, bucket_space, role_and_pool
+from headrace.subjects import (
+    EXECUTOR_FACTS,
+    FATE_LANE,
+    INBOX_LANE,
+    OUTPUTS,
+    WAKE_LANE,
+    Subjects,
+    bucket_space,
+    role_and_pool,
+)
 
 _MAX_ENTRY_BYTES = 256 << 20
+_PRUNED = re.compile(rb'\{"v":\d+,"body":\{"type":"pruned"')
 _envelopes = msgspec.json.Decoder(Envelope)
 
 
@@ -60,7 +72,23 @@ class Journal:
         """Store a fact at the end of a lane, at least once. The fold must take a repeat as nothing."""
         prev = 0
         while not await self.append(run, lane, fact, prev=prev, trace=trace):
-            prev = await self.tail(run, lane)
+            last = await self._bus.last(self._stream(run), self._names.entry(run, lane))
+            if last and is_pruned(last):
+                raise PrunedError(run)
+            prev = last.seq if last else 0
+
+    async def seal(self, run: str) -> Pruned | None:
+        """Set from the moment that the run takes no more tasks, because it is being pruned."""
+        return await self._pruned_on(run, INBOX_LANE)
+
+    async def pruned(self, run: str) -> Pruned | None:
+        """Set a moment later, and before any entry is removed. Every key can ask this."""
+        return await self._pruned_on(run, FATE_LANE)
+
+    async def _pruned_on(self, run: str, lane: str) -> Pruned | None:
+        stored = await self._bus.last(self._stream(run), self._names.entry(run, lane))
+        body = (await self.decode(stored)).body if stored and is_pruned(stored) else None
+        return body if isinstance(body, Pruned) else None
 
     async def tail(self, run: str, lane: str) -> int:
         """The lane's last sequence."""
@@ -117,6 +145,11 @@ class Journal:
 
     def _stream(self, run: str) -> str:
         return self._names.run_stream(self._names.shard(run))
+
+
+def is_pruned(stored: Stored) -> bool:
+    """Whether it is a `Pruned`, without the cost or the errors of decoding it."""
+    return bool(_PRUNED.match(stored.data)) and stored.subject.endswith((INBOX_LANE, FATE_LANE))
 
 
 def _space(lane: str) -> str:

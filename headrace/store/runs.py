@@ -5,7 +5,7 @@ from contextlib import aclosing
 from secrets import token_hex
 
 from headrace import ids, subjects
-from headrace.errors import UsageError
+from headrace.errors import DamagedError, PrunedError, UsageError
 from headrace.messages.entries import Answered, Entry
 from headrace.messages.wire import Answer
 from headrace.run.fold import apply
@@ -17,6 +17,8 @@ from headrace.store.deployment import Deployment
 async def checked_run(deployment: Deployment, run_id: str) -> str:
     if not (ids.is_run_id(run_id) and await deployment.journal.tail(run_id, ">")):
         raise UsageError(f"There is no run {run_id!r} here. `headrace runs` lists them; give it the same --agent.")
+    if await deployment.journal.seal(run_id):
+        raise PrunedError(run_id)
     return run_id
 
 
@@ -40,8 +42,12 @@ async def answer(deployment: Deployment, given: Answer) -> Run:
 
 
 async def _fold(deployment: Deployment, run: Run, after: int) -> list[Entry]:
-    async with aclosing(deployment.journal.read(run.id, after)) as journal:
-        entries = [entry async for entry in journal]
-    for entry in entries:
-        apply(run, entry)
+    try:
+        async with aclosing(deployment.journal.read(run.id, after)) as journal:
+            entries = [entry async for entry in journal]
+        for entry in entries:
+            apply(run, entry)
+    except DamagedError:
+        await checked_run(deployment, run.id)  # A prune may have overtaken the read.
+        raise
     return entries

@@ -1,0 +1,115 @@
+"""What can go from the streams beside the journals: results, and the records that a bridge is finished with."""
+
+from collections.abc import Container
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import msgspec
+
+from headrace.bus import reader
+from headrace.bus.jetstream import Stored
+from headrace.store.deployment import Deployment
+
+T = TypeVar("T")
+
+REDELIVERY_SECS = 7 * 24 * 3600
+"""For so long, an event's record stays to tell a platform's repeat from a new event."""
+
+
+@dataclass(slots=True)
+class Doomed:
+    """Messages of one stream."""
+
+    stream: str
+    seqs: set[int] = field(default_factory=set)
+    size_bytes: int = 0
+    spared: int = 0
+    """How many more would be, if their consumers had them."""
+
+    def add(self, stored: Stored) -> None:
+        self.seqs.add(stored.seq)
+        self.size_bytes += len(stored.data)
+
+
+class _Result(msgspec.Struct):
+    run_id: str = ""
+
+
+class _Record(msgspec.Struct):
+    """The fields that matter here, of all kinds of a bridge's records."""
+
+    run: str | None = None
+    result: _Result | None = None
+    done: int = 0
+
+
+async def results(deployment: Deployment, runs: Container[str]) -> Doomed:
+    bus, names = deployment.bus, deployment.names
+    doomed, consumed = Doomed(names.result_stream), await _consumed(deployment)
+    async with aclosing(reader.read(bus, doomed.stream, names.results)) as stream:
+        async for stored in stream:
+            if _parsed(stored, _Result).run_id not in runs:
+                continue
+            if stored.seq <= consumed:
+                doomed.add(stored)
+            else:
+                doomed.spared += 1
+    return doomed
+
+
+async def of_bridges(deployment: Deployment, runs: Container[str], handled_before: float) -> list[Doomed]:
+    """Positions, threads, memos and posts stay: a later event or post is judged by them."""
+    subject = deployment.names.bridge("*", ">")
+    streams = (await deployment.bus.api("STREAM.NAMES", {"subject": subject}))["streams"] or ()
+    return [await _of_bridge(deployment, stream, runs, handled_before) for stream in streams]
+
+
+async def _of_bridge(deployment: Deployment, stream: str, runs: Container[str], handled_before: float) -> Doomed:
+    bus, names = deployment.bus, deployment.names
+    doomed, done = Doomed(stream), dict[tuple[str, ...], int]()
+    async with aclosing(reader.read(bus, stream, names.bridge("*", "at.>"))) as positions:
+        async for stored in positions:
+            done[tuple(stored.subject.split(".")[4:])] = _parsed(stored, _Record).done
+    async with aclosing(reader.read(bus, stream, names.bridge("*", ">"))) as records:
+        async for stored in records:
+            key = stored.subject.split(".")[3:]
+            is_handled = stored.seq <= done.get(tuple(key[:2]), 0)
+            match key:
+                case ["in", _, _] | ["out", _, "notice", _]:
+                    goes = is_handled and stored.at < handled_before
+                case ["out", _, "result", _]:
+                    goes = is_handled and (_parsed(stored, _Record).result or _Result()).run_id in runs
+                case ["asked", _]:
+                    goes = _parsed(stored, _Record).run in runs
+                case ["failed", run, _]:
+                    goes = run in runs
+                case _:
+                    goes = False
+            if goes:
+                doomed.add(stored)
+    return doomed
+
+
+async def _consumed(deployment: Deployment) -> float:
+    """The sequence up to which every durable consumer has acknowledged the results."""
+    floor, offset = float("inf"), 0
+    while True:
+        page = await deployment.bus.api(f"CONSUMER.LIST.{deployment.names.result_stream}", {"offset": offset})
+        if page.get("missing"):  # A cluster could not reach one of them.
+            return 0
+        for consumer in (consumers := page["consumers"] or ()):
+            if consumer["config"].get("durable_name"):
+                floor = min(
+                    floor, max(consumer["ack_floor"]["stream_seq"], consumer["config"].get("opt_start_seq", 1) - 1)
+                )
+        offset += len(consumers)
+        if not consumers or offset >= page["total"]:
+            return floor
+
+
+def _parsed(stored: Stored, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(stored.data, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return kind()
