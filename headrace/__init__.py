@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from headrace.agent.scope import CommandResult, Message, Scope
     from headrace.agent.tools import tool
     from headrace.client import BlockingClient, Client
-    from headrace.errors import HeadraceError
+    from headrace.errors import HeadraceError, PrunedError
     from headrace.messages.behaviour import Approval, Budget, Limits, Rule, StopWhen
     from headrace.messages.config import Pools
     from headrace.messages.history import Note, Step, ToolCall, ToolResult
@@ -40,6 +40,7 @@ __all__ = [
     "Note",
     "Occasion",
     "Pools",
+    "PrunedError",
     "Question",
     "Result",
     "Rule",
@@ -64,7 +65,7 @@ _HOMES = {
     "agent.scope": ("CommandResult", "Message", "Scope"),
     "agent.tools": ("tool",),
     "client": ("BlockingClient", "Client"),
-    "errors": ("HeadraceError",),
+    "errors": ("HeadraceError", "PrunedError"),
     "messages.behaviour": ("Approval", "Budget", "Limits", "Rule", "StopWhen"),
     "messages.config": ("Pools",),
     "messages.history": ("Note", "Step", "ToolCall", "ToolResult"),

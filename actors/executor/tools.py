@@ -1,6 +1,7 @@
 """Carrying out one call of a built-in tool."""
 
 import tarfile
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,11 +14,13 @@ from headrace.actors.executor import errands, hooks
 from headrace.actors.executor.code import NO_PIPES, run_code
 from headrace.actors.executor.copies import Copies
 from headrace.actors.executor.folders import Folders
+from headrace.actors.executor.holds import in_use
 from headrace.actors.executor.link import Link, SandboxLostError
 from headrace.actors.executor.servers import Servers
 from headrace.actors.executor.setup import Setups
 from headrace.actors.executor.skills import SkillFiles
 from headrace.actors.executor.specs import Specs
+from headrace.actors.executor.tidying import Tidier
 from headrace.actors.site import Site
 from headrace.agent import builtin
 from headrace.agent.code_execution import RunPython
@@ -64,6 +67,7 @@ class Tools:
         self._copies = Copies(folders, Shelf(site.deployment.blobs, self._space))
         self._setups = Setups(folders, specs, link, self._copies)
         self._skills = SkillFiles(folders, site.deployment.blobs, self._space)
+        self.tidier = Tidier(site.deployment, folders, self._end_jobs)
         self._checker: Checker | None = None
 
     async def aclose(self) -> None:
@@ -100,7 +104,13 @@ class Tools:
         is_read = isinstance(order, CallTool) and arguments is not None
         set_up = partial(self._setups.before, job, workspace, on_files, is_read=is_read)
         clone = partial(self._setups.clone, job, workspace)
-        return await self._copies.around(job.run, order, workspace, end_jobs, set_up, clone)
+        self.tidier.used(job.run)
+        async with in_use(self._folders, job.run):
+            return await self._copies.around(job.run, order, workspace, end_jobs, set_up, clone)
+
+    async def _end_jobs(self, run: str) -> None:
+        with suppress(SandboxLostError):
+            await self._link.perform(run, self._spec(run, Workspace()), wire.Close(), 0, lambda _: None)
 
     async def _on_files(
         self, job: Job, order: CallTool | CallHook | Locate, workspace: Workspace, arguments: builtin.Arguments | None

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from headrace.cli import actors, administration, configuring, mcp, querying, schedules, steering, workspaces
+from headrace.cli import actors, administration, configuring, mcp, pruning, querying, schedules, steering, workspaces
 from headrace.cli.command import Target, command
 from headrace.cli.options import (
     Autonomy,
@@ -35,6 +35,7 @@ app.add_typer(workspaces.app)
 app.add_typer(querying.app)
 app.add_typer(configuring.app)
 app.add_typer(administration.app)
+app.add_typer(pruning.app)
 app.add_typer(mcp.app, name="mcp")
 app.add_typer(actors.app, name="actors")
 app.add_typer(schedules.app, name="schedules")

@@ -18,7 +18,7 @@ from headrace.bus.embedded import EmbeddedServer
 from headrace.bus.embedded.home import default_data
 from headrace.bus.jetstream import Stored
 from headrace.bus.reach import reach
-from headrace.client import activity, actors, control, logger, posts, results, runs, schedules
+from headrace.client import activity, actors, control, logger, posts, pruning, results, runs, schedules
 from headrace.client.activity import NOW
 from headrace.client.actors import QueueDepth
 from headrace.client.files import Change, Export, FileInfo, StepInfo, steps_of, version, versions
@@ -36,6 +36,7 @@ from headrace.messages.presence import Presence
 from headrace.messages.schedules import Firing
 from headrace.messages.sql import DEFAULT_SECS, Rows
 from headrace.messages.wire import Command, Result, Task
+from headrace.pruning.report import PruneReport
 from headrace.store.deployment import Deployment, open_deployment
 from headrace.store.runs import checked_run, load
 
@@ -129,7 +130,9 @@ class Client:
         """The task's run, once a supervisor has taken the task in."""
         pause = _POLL_SECS
         async with asyncio.timeout(timeout_secs):
-            while not ((marker := await self._marker(_ticket(task))) and await self._has_begun(marker.run)):
+            while not (
+                (marker := await self._marker(_ticket(task))) and await self._has_begun(marker.run, _ticket(task))
+            ):
                 await asyncio.sleep(pause := min(pause * 1.5, 1))
         return marker.run
 
@@ -325,6 +328,18 @@ class Client:
     async def runs(self, limit: int = 50) -> list[runs.RunSummary]:
         return await runs.latest(self.deployment, limit)
 
+    async def prune(
+        self,
+        older_than_secs: float,
+        *,
+        states: pruning.Names = (),
+        agents: pruning.Names = (),
+        grace_secs: float = 3600,
+        dry_run: bool = False,
+    ) -> PruneReport:
+        """Remove for good the runs that have ended and have done nothing for so long, and all that only they need."""
+        return await pruning.prune(self.deployment, older_than_secs, states, agents, grace_secs, dry_run)
+
     async def sql(self, query: str, parameters: Parameters = (), *, timeout_secs: float = DEFAULT_SECS) -> Rows:
         """One SELECT over all that is stored by now. `parameters` fill `?`, or as a dict `$name`. Needs a recorder."""
         return await ask(self.deployment, new_query(query, parameters, timeout_secs))
@@ -339,8 +354,10 @@ class Client:
     async def _publish(self, task: Task, output: TypeForm[T] | None = None) -> Ticket[T]:
         return Ticket(task.task_id, await publish(self.deployment, task), output)
 
-    async def _has_begun(self, run_id: str) -> bool:
+    async def _has_begun(self, run_id: str, ticket: Ticket) -> bool:
         journal = self.deployment.journal
+        if pruned := await (journal.seal if journal.is_readable else journal.pruned)(run_id):
+            return pruned.had(ticket.task_id)
         return not journal.is_readable or bool(await journal.tail(run_id, ">"))
 
     async def _latest(self, ticket: Ticket) -> Result | None:
