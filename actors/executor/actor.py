@@ -22,6 +22,7 @@ from headrace.bus.embedded.home import default_data
 from headrace.bus.embedded.locks import try_lock
 from headrace.errors import HeadraceError
 from headrace.messages.presence import Presence
+from headrace.messages.retention import Retention
 
 log = logging.getLogger("headrace")
 
@@ -73,6 +74,8 @@ async def start(site: Site) -> AsyncIterator[None]:
             await membership.aclose()  # Left from a try that failed.
             if not options.only_run:
                 await membership.enter_async_context(router.peers.joined(stop_everything))
+            if not options.only_run or (options.agent and options.agent.revision.config.retention != Retention()):
+                await membership.enter_async_context(tools.tidier.at_work())
             await asyncio.gather(
                 worker.take(subjects.ANY_EXECUTOR, window=_WINDOW, room=router.room_for_new_runs),
                 worker.take(subjects.HOME_EXECUTOR, window=_WINDOW, room=router.room_for_homed_runs),
