@@ -44,11 +44,11 @@ _ENDINGS = {
     "not_compacted": "A summary would be no shorter, so the conversation stays as it is.",
 }
 _VERIFICATION = {
-    "fresh": "Verification: fresh. The checks passed on these very files.",
-    "stale": "Verification: stale. The files have changed since the checks ran.",
-    "failed": "Verification: failed. The checks did not pass.",
-    "skipped": "Verification: skipped. No checks ran.",
-    "blocked": "Verification: blocked. The checks could not run.",
+    "fresh": "The checks passed on these very files.",
+    "stale": "The files, or what else the checks depend on, have changed since they ran.",
+    "failed": "The checks did not pass.",
+    "skipped": "Not all checks were run, or they ran no test.",
+    "blocked": "The checks could not run.",
 }
 
 
@@ -88,7 +88,7 @@ def ending_parts(platform: Platform, result: Result, conclusion: str) -> list[Pa
     if len(paths) > len(sent):
         lines.append(f"{len(paths) - len(sent)} of the files cannot be attached here. Run {result.run_id} has them.")
     if result.verification:
-        lines.append(_VERIFICATION[result.verification.status])
+        lines.append(f"Verification: {result.verification.described()}. {_VERIFICATION[result.verification.status]}")
     text = "\n\n".join(line for line in (*lines, conclusion) if line.strip())
     return [*text_parts(platform, text), *(Part(path=path) for path in sent)]
 

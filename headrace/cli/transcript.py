@@ -180,13 +180,12 @@ def evidence_lines(verification: Verification | None) -> list[tuple[str, str]]:
     if verification is None:
         return []
     colours = {"fresh": "green", "skipped": "dim"}
-    lines = [(f"verification: {verification.status}", colours.get(verification.status, "red"))]
+    colour = "yellow" if verification.is_qualified else colours.get(verification.status, "red")
+    lines = [(f"verification: {verification.described()}", colour)]
     lines += [(f"  {each.status}: {each.described()}", colours.get(each.status, "red")) for each in verification.checks]
     if changed := verification.tests_changed:
         more = f" and {len(changed) - _MAX_LINES} more" if len(changed) > _MAX_LINES else ""
-        lines.append(
-            (f"  Tests or their setup changed in this turn: {', '.join(changed[:_MAX_LINES])}{more}", "yellow")
-        )
+        lines.append((f"  Tests or their setup changed: {', '.join(changed[:_MAX_LINES])}{more}", "yellow"))
     return lines
 
 
@@ -212,7 +211,7 @@ def conclude(result: Result, target: Target, *, response_shown: bool = False, re
 def exit_status(result: Result) -> int:
     if result.state == "failed":
         return 3 if result.reason in _CONFIGURATION_REASONS else 1
-    if result.verification and result.verification.status in ("stale", "failed", "blocked"):
+    if (checked := result.verification) and checked.edited and checked.status in ("stale", "failed", "blocked"):
         return 1
     return {"completed": 0, "cancelled": 1, "waiting": 4}[result.state]
 

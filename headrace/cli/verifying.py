@@ -21,7 +21,7 @@ from headrace.config.layers import folder_only
 from headrace.errors import SetupError
 from headrace.messages.entries import Entry, Moved, Reported, Submitted
 from headrace.messages.sandbox import SandboxPolicy
-from headrace.messages.verification import Verification, VerificationPolicy
+from headrace.messages.verification import MAX_PATHS, Verification, VerificationPolicy
 from headrace.store import manifests
 
 _MAX_SHOWN = 50
@@ -74,17 +74,23 @@ def _with_own_lanes(agent: LoadedAgent, folder: Path) -> LoadedAgent:
 
 
 def _last_evidence(entries: list[Entry]) -> tuple[Verification | None, str]:
-    """With its executors' pool. A later turn that only talked or read leaves it standing."""
+    """With its executors' pool. A later turn that only talked or read leaves it standing.
+
+    Its `tests_changed` are those of all turns, since a pass may rest on what an earlier one did.
+    """
     pools: dict[str, str] = {}
     found: tuple[Verification | None, str] = None, ""
+    tests: dict[str, None] = {}
     for entry in entries:
         match entry.body:
             case Submitted(task_id=task_id, plan=plan) | Moved(task_id=task_id, plan=plan):
                 pools[task_id] = plan.pools.executor
             case Reported(result) if result.verification:
+                tests |= dict.fromkeys(result.verification.tests_changed)
                 if result.verification.files or result.verification.status != "skipped" or not found[0]:
                     found = result.verification, pools[result.task_id]
-    return found
+    verification, pool = found
+    return verification and structs.replace(verification, tests_changed=tuple(tests)[:MAX_PATHS]), pool
 
 
 async def _files(folder: Path, ignore: tuple[str, ...], unconfined: bool) -> Files:

@@ -22,6 +22,7 @@ Reason = Literal[
     "policy_disabled",  # skipped: the model did not run it, and no setting has it run.
     "user_skipped",
     "cancelled",
+    "no_tests",
 ]
 Part = Literal["files", "other_files", "git", "roots", "command", "environment", "toolchain"]
 
@@ -53,6 +54,7 @@ _REASON_TEXTS: dict[Reason, str] = {
     "policy_disabled": "was not run",
     "user_skipped": "was not approved",
     "cancelled": "was not confirmed before the turn was cancelled",
+    "no_tests": "passed no test: there are none, or all were skipped",
 }
 
 _Line = Annotated[str, Meta(pattern=r"\A(?=\s*\S)[^\x00]*\Z", max_length=4096)]
@@ -159,10 +161,21 @@ class Verification(Struct, frozen=True, kw_only=True):
     checks: tuple[Check, ...] = ()
     tests_changed: tuple[str, ...] = ()
     """The tests, their configuration and their programs, as far as they changed during the turn."""
+    edited: bool = True
+    """False if the turn left the files as it found them."""
     files: str | None = None
     """The identity of the delivered files."""
     manifest: str | None = None
     """The object that lists them, in the executor pool's bucket."""
+
+    @property
+    def is_qualified(self) -> bool:
+        """A pass that the agent may have brought about by changing what judges it."""
+        return self.status == "fresh" and bool(self.tests_changed)
+
+    def described(self) -> str:
+        """The status, for wherever it is shown by itself."""
+        return self.status + ", but the tests or their setup were changed" * self.is_qualified
 
 
 # What the journal holds of it.
@@ -189,6 +202,8 @@ class Execution(Data, frozen=True, kw_only=True):
     """Inputs that were written while it ran."""
     outputs: tuple[str, ...] = ()
     """Files that it made."""
+    no_tests: bool = False
+    """It exited with 0, and its output shows that no test passed."""
     detail: str | None = None
     """What kept it from running or from being bound."""
 

@@ -83,5 +83,5 @@ def carry_out(run: Run, turn: Turn, call: ValidCall, ways: int) -> Flow[ToolResu
                 return ToolResult(
                     f"{call.tool} {result.state} ({result.reason}). {result.error or ''}".strip(), "failed"
                 )
-            checked = result.verification and result.verification.files and result.verification.status
+            checked = result.verification and result.verification.files and result.verification.described()
             return ToolResult(as_text(result) + (f"\n\n[The status of its checks: {checked}.]" if checked else ""))

@@ -159,7 +159,10 @@ class Proof:
             self.stages.append((shares, structs.replace(theirs, checks=tuple(named))))
 
     def verification(self, *, cancelled: bool = False) -> Verification | None:
-        """The tests always count. A build counts if it was run or demanded, or if there are no tests."""
+        """The tests always count. A build counts if it was run or demanded, or if there are no tests.
+
+        A runner that found no tests does not count beside one that passed some: a project may test in one language.
+        """
         if self.stages:
             return _combined([theirs for _, theirs in self.stages])
         lanes, delivery = self.lanes, self.delivery or Delivery()
@@ -167,10 +170,13 @@ class Proof:
         if not checks:
             return None
         main = self.demanded or lanes.test or lanes.build
+        counted = [each for each in checks if each.command in main or self.latest(each.command)]
+        tested = any((each.lane, each.status) == ("test", "fresh") for each in checks)
         return Verification(
-            status=_worst(each.status for each in checks if each.command in main or self.latest(each.command)),
+            status=_worst(each.status for each in counted if not (tested and each.reason == "no_tests")),
             checks=checks,
             tests_changed=delivery.tests_changed,
+            edited=delivery.edited if self.delivery else self.has_worked,
             files=delivery.files,
             manifest=delivery.manifest,
         )
@@ -212,6 +218,8 @@ class Proof:
             return judge("failed", "timed_out")
         if last.detail:
             return judge("blocked", "environment_blocked", detail=last.detail)
+        if last.no_tests:
+            return judge("skipped", "no_tests")
         return judge("fresh", "passed") if last.exit_code == 0 else judge("failed", "exit_status")
 
 
@@ -226,7 +234,8 @@ def _outdated(earlier: Verification) -> Verification:
         else each
         for each in earlier.checks
     )
-    return structs.replace(earlier, checks=checks, status="stale" if earlier.status == "fresh" else earlier.status)
+    status: Status = "stale" if earlier.status == "fresh" else earlier.status
+    return structs.replace(earlier, checks=checks, status=status, edited=True)
 
 
 def _combined(stages: list[Verification]) -> Verification:
@@ -236,4 +245,5 @@ def _combined(stages: list[Verification]) -> Verification:
         status=_worst(each.status for each in stages),
         checks=tuple(check for each in stages for check in each.checks),
         tests_changed=tuple(dict.fromkeys(path for each in stages for path in each.tests_changed))[:MAX_PATHS],
+        edited=any(each.edited for each in stages),
     )

@@ -135,10 +135,14 @@ def _agreed(run: Run, turn: Turn, commands: list[str]) -> Flow[bool]:
 
 def _is_due(check: Check) -> bool:
     """A failure on these very files needs no repeating."""
+    if check.reason == "no_tests":
+        return False
     return check.status in ("stale", "skipped") or check.reason in ("interrupted", "hook_blocked")
 
 
 def _is_mendable(check: Check) -> bool:
+    if check.reason == "environment_blocked":  # The model may be able to install what it lacks.
+        return bool(check.exit_code)
     return check.status == "failed" or check.reason in ("repeated_deterministic_failure", "changed_during")
 
 

@@ -9,6 +9,7 @@ import os
 import stat
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,6 +32,8 @@ Stamps = dict[bytes, tuple[list[bytes], list[Stamp | None]]]
 stamp_of: Callable[[os.stat_result], Stamp] = attrgetter("st_mode", "st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL)
 _CHUNK_BYTES = 1 << 18
+_RENAME_NS = 10**8
+"""Between writing a file and renaming it into place."""
 
 
 class TooLargeError(Exception):
@@ -154,6 +157,14 @@ def written(before: Stamps, after: Stamps) -> Iterator[bytes]:
             for name, stamp in zip(names, stamps, strict=True):
                 if stamp and not stat.S_ISDIR(stamp[0]) and was.get(name, stamp) != stamp:
                     yield path + b"/" + name if path else name
+
+
+def backdated(stamps: Stamps, path: bytes) -> bool:
+    """Whether a file of that scan came to its place with an earlier mtime, as by `mv` or `cp -p`."""
+    above, _, name = path.rpartition(b"/")
+    names, found = stamps[above]
+    stamp = found[bisect_left(names, name)]
+    return stamp is not None and stat.S_ISREG(stamp[0]) and stamp[2] < stamp[1] - _RENAME_NS
 
 
 def _stamps(fd: int, names: list[bytes]) -> list[Stamp | None]:

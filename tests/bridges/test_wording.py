@@ -27,6 +27,11 @@ def test_every_verification_status_is_shown_outside_the_answers_open_fence():
         assert text.endswith("Opened #7.")
 
 
+def test_a_pass_on_changed_tests_says_so():
+    (text,) = ending(verification=Verification(status="fresh", tests_changed=("conftest.py",)))
+    assert "Verification: fresh, but the tests or their setup were changed." in text
+
+
 def test_structured_output_is_shown_as_json_and_a_huge_answer_says_where_the_rest_is():
     assert ending(output={"a": 1}) == ['```\n{\n  "a": 1\n}\n```']
     assert "7 more characters are in `headrace show run1`" in ending(response="x" * (wording.MAX_REPLY_CHARS + 7))[-1]

@@ -54,6 +54,25 @@ def test_run_exits_with_1_on_a_stale_check_and_says_why(cli, model, make_agent, 
     assert f"stale: `{CHECK}` ran before a change to app.py" in done.stderr
 
 
+def test_a_question_that_changes_no_file_exits_with_0_though_the_tests_fail(cli, model, make_agent, tmp_path):
+    shell(tmp_path / "work", PROJECT + "echo bad > app.py")
+    model.script = [call("bash", command=CHECK), "It is bad."]
+    agent = make_agent({"headrace.toml": CONFIG})
+    done = cli.json("run", "Why?", "--model", "openai/scripted", "--workspace", tmp_path / "work", "--agent", agent)
+    assert (done["verification"]["status"], done["verification"]["edited"]) == ("failed", False)
+
+
+def test_a_runs_evidence_names_the_tests_that_an_earlier_turn_changed(cli, model, make_agent, tmp_path):
+    shell(work := tmp_path / "work", PROJECT)
+    replies = [call("bash", command="rm tests/*"), "Done.", call("bash", command=CHECK), "Done."]
+    model.script = lambda _: replies.pop(0)
+    agent = ("--agent", make_agent({"headrace.toml": CONFIG}))
+    run = cli.json("run", "Go.", "--model", "openai/scripted", "--workspace", work, *agent)["run_id"]
+    assert cli.json("run", "--resume", run, "Check.", *agent)["verification"]["tests_changed"] == []
+    said = cli("verify", "--run", run, "--workspace", work, *agent).stdout
+    assert said.startswith("verification: fresh, but the tests or") and "tests/test_app.py" in said
+
+
 def test_another_path_at_the_end_of_the_turn_makes_a_pass_stale(cli, model, make_agent, tmp_path):
     shell(tmp_path / "work", PROJECT)
     model.script = [call("bash", command=CHECK), call("ask_human", question="Done?"), "Done."]
@@ -62,7 +81,7 @@ def test_another_path_at_the_end_of_the_turn_makes_a_pass_stale(cli, model, make
     assert waiting["verification"] is None
     cli("answer", waiting["run_id"], "Yes.", *agent)
     cli.env["PATH"] = f"{tmp_path}/bin:{os.environ['PATH']}"
-    (check,) = cli.json("run", "--resume", waiting["run_id"], *agent, status=1)["verification"]["checks"]
+    (check,) = cli.json("run", "--resume", waiting["run_id"], *agent)["verification"]["checks"]
     assert (check["status"], check["changed"]) == ("stale", ["environment"])
 
 

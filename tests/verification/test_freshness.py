@@ -35,6 +35,7 @@ def verdict(result):
         ("", "echo evil > app.py; git add app.py; echo good > app.py", ("git",), ()),
         ("", "git commit -q --allow-empty -m again", ("git",), ()),
         ("", "mkdir -p .venv/lib/python3/site-packages/new-1.dist-info", ("toolchain",), ()),
+        ("", "mkdir -p ~/.local/lib/python3/site-packages/new-1.dist-info", ("toolchain",), ()),
     ],
 )
 def test_a_change_after_a_pass_makes_it_stale(bench, setup, then, changed, paths):
@@ -75,6 +76,12 @@ def test_what_a_check_makes_leaves_it_and_the_others_fresh(bench):
 def test_a_check_that_writes_an_input_is_no_evidence(bench, during):
     result = bench.turn(CHECK, setup=f"echo '{during}' > during.sh")
     assert verdict(result) == ("stale", "changed_during", ("files",), ("app.py",))
+
+
+@pytest.mark.parametrize(("content", "status"), [("same", "fresh"), ("other", "stale")])
+def test_a_check_may_write_a_snapshot_again_if_it_stays_the_same(bench, content, status):
+    setup = f"echo same > tests/a.snap; echo 'echo {content} > tests/a.snap' > during.sh"
+    assert verdict(bench.turn(CHECK, setup=setup))[0] == status
 
 
 def test_a_job_that_mends_the_code_only_while_the_check_runs_is_seen(bench):

@@ -1,11 +1,11 @@
-"""Capturing all that a binding is made of, and what happened to it while a check ran."""
+"""Capturing all that a binding is made of."""
 
 import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass
 
 from headrace import ids
-from headrace.actors.executor.checks import kinds
+from headrace.actors.executor.checks.detection import node_programs
 from headrace.actors.executor.checks.inputs import Files, Inputs, Sight
 from headrace.actors.executor.checks.spelling import programs
 from headrace.actors.executor.checks.toolchain import Toolchain, Toolchains
@@ -14,7 +14,6 @@ from headrace.locks import KeyedLock
 from headrace.messages.base import encode
 from headrace.messages.verification import Binding, Checking
 from headrace.sandbox_agents.output import masked
-from headrace.sandbox_agents.tree.scanning import written
 from headrace.sandbox_agents.wire import Spec
 
 MAX_CACHED_ENTRIES = 500_000
@@ -28,16 +27,17 @@ class Capture:
     toolchain: Toolchain
     spec: Spec
     checking: Checking
+    node_programs: tuple[str, ...]
 
     def binding(self, command: str, spelled: str) -> Binding:
-        spec, checking = self.spec, self.checking
+        spec, checking, names = self.spec, self.checking, programs(command)
         return Binding(
             *self.sight.files.identities,
             git=self.sight.git.identity,
             roots=_hash(spec.workspace),
             command=_hash(spelled, checking.lanes, checking.policy),
             environment=_hash(self.toolchain.environment, spec.confined, spec.deny_network, _given(spec)),
-            toolchain=self.toolchain.identity(programs(command)),
+            toolchain=self.toolchain.identity((*names, *self.node_programs) if "node" in names else names),
         )
 
 
@@ -52,10 +52,11 @@ class Bindings:
 
     async def capture(self, spec: Spec, checking: Checking, perform: Perform) -> Capture:
         names = list(dict.fromkeys(name for command in checking.lanes.commands for name in programs(command)))
+        more = await asyncio.to_thread(node_programs, spec.workspace) if "node" in names else ()
         toolchain, sight = await asyncio.gather(
-            self._toolchains.look(names, perform), self._look(spec.workspace, checking.policy.ignore, perform)
+            self._toolchains.look([*names, *more], perform), self._look(spec.workspace, checking.policy.ignore, perform)
         )
-        return Capture(sight, toolchain, spec, checking)
+        return Capture(sight, toolchain, spec, checking, more)
 
     def files_of(self, binding: Binding) -> Files | None:
         return self._recent.get((binding.files, binding.other_files))
@@ -72,27 +73,6 @@ class Bindings:
         while _overfull([len(each.main) + len(each.others) for each in self._recent.values()]):
             self._recent.popitem(last=False)
         return sight
-
-
-def traces(before: Sight, after: Sight, known_outputs: set[bytes], *, alone: bool) -> tuple[list[bytes], list[bytes]]:
-    """The inputs that were written between two sights, even if they were put back, and a check's own outputs.
-
-    Unless it ran `alone`, the agent may have been writing too, and so less is put down to the check.
-    """
-    disturbed: list[bytes] = []
-    outputs: list[bytes] = []
-    was, now = before.files, after.files
-    for path in sorted({*was.differing(now), *written(before.stamps, after.stamps)}):
-        if not any(path in listing for listing in (was.main, was.others, now.main, now.others)):
-            continue
-        if kinds.is_lock(path):
-            harmless = path not in was.main or was.main[path] == now.main.get(path)
-            disturbed += [] if harmless else [path]
-            continue
-        doubtful = path in was.main if alone else path in was.main or path in now.main or path in was.others
-        is_input = path in before.git.tracked or kinds.is_code(path) or (doubtful and path not in known_outputs)
-        (disturbed if is_input else outputs).append(path)
-    return disturbed, outputs
 
 
 def _given(spec: Spec) -> tuple[object, ...]:

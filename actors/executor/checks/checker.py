@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from headrace.actors.executor.checks import kinds, spelling
-from headrace.actors.executor.checks.bindings import Bindings, Capture, traces
+from headrace.actors.executor.checks import kinds, readings, spelling
+from headrace.actors.executor.checks.bindings import Bindings, Capture
 from headrace.actors.executor.checks.detection import lanes_of
-from headrace.actors.executor.checks.scripts import UnboundError
+from headrace.actors.executor.checks.scripts import UnboundError, output_of
 from headrace.actors.executor.checks.signatures import signature
+from headrace.actors.executor.checks.traces import traces
 from headrace.actors.executor.hooks import Perform
 from headrace.agent.builtin import Bash
 from headrace.errors import DamagedError
@@ -29,12 +30,13 @@ from headrace.store import manifests
 from headrace.store.blobs import Blobs
 
 _MAX_BACKGROUND = 1024
-_NOT_FOUND = 127
+_TOUCH = 'while IFS= read -r -d "" path; do touch -c "./$path"; done; true'
 _EXCLUDES = ".git/info/exclude"
 _REPEATED = (
     "This check was not run (repeated_deterministic_failure): it has failed twice in the same way, and its files, "
     "command, environment and toolchain are still the same. Change something first."
 )
+_NO_TESTS = "This is no evidence, since no test passed: there are none, or all were skipped."
 _IN_BACKGROUND = "This check runs in the background. The turn's end waits for it, and an edit meanwhile makes it stale."
 
 Answer = wire.Done | wire.Refused | None
@@ -92,7 +94,7 @@ class Checker:
         execution = Execution(call=call, command=found.command, spelled=found.spelled, end="running")
         before = None
         try:
-            before = await self._bindings.capture(place.spec, checking, place.quietly)
+            before = await self._prepare(checking, place)
             execution = replace(execution, before=before.binding(found.command, found.spelled))
         except UnboundError as error:
             execution = replace(execution, detail=str(error))
@@ -106,6 +108,15 @@ class Checker:
         if len(self._background) > _MAX_BACKGROUND:
             self._background.popitem(last=False)[1].cancel()
         return _noted(wire.Done(exit_code=0), _IN_BACKGROUND), execution
+
+    async def _prepare(self, checking: Checking, place: Place) -> Capture:
+        """Cargo, make and Python go by mtimes, and would test what they built from the content before."""
+        capture = await self._bindings.capture(place.spec, checking, place.quietly)
+        if not capture.sight.backdated:
+            return capture
+        paths = b"".join(path + b"\0" for path in capture.sight.backdated)
+        await output_of(place.quietly, "The files' times", _TOUCH, stdin=paths, sealed=True)
+        return await self._bindings.capture(place.spec, checking, place.quietly)
 
     async def _execute(
         self,
@@ -131,9 +142,9 @@ class Checker:
         disturbed, outputs = await asyncio.to_thread(
             traces, before.sight, after.sight, known, alone=not found.background
         )
-        program = next(iter(spelling.programs(execution.spelled)), "")
-        if code == _NOT_FOUND and program not in before.toolchain.programs:
-            execution = replace(execution, detail=f"The sandbox has no program {program}.")
+        execution = replace(execution, detail=readings.lacking(code, answer.text))
+        if code == 0 and found.command in before.checking.lanes.test and readings.tested_nothing(found, answer.text):
+            answer, execution = _noted(answer, _NO_TESTS), replace(execution, no_tests=True)
         if disturbed:
             names = ", ".join(_shown(disturbed[:5]))
             answer = _noted(answer, f"This is no evidence, since inputs were written while it ran: {names}.")
@@ -201,9 +212,9 @@ class Checker:
 def _swapped(opening: Opening, capture: Capture) -> Iterable[str]:
     """With no manifest the workspace was empty, and so any program in it is new."""
     inside = f"{capture.spec.workspace}/"
-    for program in capture.toolchain.programs.values():
+    for name, program in capture.toolchain.programs.items():
         path = program.path.removeprefix(inside).removeprefix("./")
-        if program.digest not in opening.guarded.values() if opening.manifest else not path.startswith("/"):
+        if program.digest != opening.guarded.get(name) if opening.manifest else not path.startswith("/"):
             yield path
     if capture.sight.git.excludes != opening.guarded.get(_EXCLUDES, ""):
         yield _EXCLUDES

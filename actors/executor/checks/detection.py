@@ -1,6 +1,7 @@
 """The lanes that a project's manifests imply, in the order Cargo, Node, Go, Python."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -12,18 +13,20 @@ from headrace.sandbox_agents.tree.opening import open_below, open_folder
 
 _MAX_BYTES = 1 << 20
 _MAX_TEST_FILES = 20
+_MAX_NODE_PROGRAMS = 32
+_NODE_BIN = "node_modules/.bin"
 _NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 _PYTHON_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", "requirements*.txt")
 
 
-class _Scripts(msgspec.Struct):
-    test: str = ""
-    build: str = ""
-
-
 class _Package(msgspec.Struct, rename="camel"):
-    scripts: _Scripts = msgspec.field(default_factory=_Scripts)
-    package_manager: str = ""
+    scripts: dict[str, object] | None = None
+    package_manager: str | None = None
+
+    def script(self, name: str) -> str:
+        """A value that is no text is somebody's comment."""
+        text = (self.scripts or {}).get(name)
+        return text.strip() if isinstance(text, str) else ""
 
 
 def lanes_of(root: str, policy: VerificationPolicy) -> Lanes:
@@ -34,13 +37,32 @@ def lanes_of(root: str, policy: VerificationPolicy) -> Lanes:
     )
 
 
+def node_programs(root: str) -> tuple[str, ...]:
+    """The installed programs that the test and build scripts name, or the scripts that those lead to."""
+    package, words = _package(root), {"test", "build"}
+    waiting = list(words)
+    while waiting:
+        name = waiting.pop()
+        scripts = " ".join(package.script(when + name) for when in ("pre", "", "post"))
+        found = set(re.findall(r"[\w.:-]+", scripts)) - words
+        words |= found
+        waiting += found
+    named = [name for name in _names(root, _NODE_BIN) if name in words or name == "node"]
+    return tuple(f"{_NODE_BIN}/{name}" for name in named[:_MAX_NODE_PROGRAMS])
+
+
+def _package(root: str) -> _Package:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(_text(root, "package.json"), type=_Package)
+    return _Package()
+
+
 def _detected(root: str, names: list[str]) -> Iterator[Lanes]:
     if "Cargo.toml" in names:
         locked = " --locked" * ("Cargo.lock" in names)
         yield Lanes((f"cargo test{locked}",), (f"cargo build{locked}",))
     if "package.json" in names:
-        with suppress(msgspec.DecodeError, RecursionError):
-            yield _node(msgspec.json.decode(_text(root, "package.json"), type=_Package), names)
+        yield _node(_package(root), names)
     if "go.mod" in names:
         yield Lanes(("go test ./...",), ("go build ./...",))
     if manifests := [name for name in names if any(fnmatchcase(name, glob) for glob in _PYTHON_MANIFESTS)]:
@@ -48,14 +70,14 @@ def _detected(root: str, names: list[str]) -> Iterator[Lanes]:
 
 
 def _node(package: _Package, names: list[str]) -> Lanes:
-    manager = package.package_manager.partition("@")[0]
+    manager = (package.package_manager or "").partition("@")[0]
     if manager not in ("npm", *_NODE_MANAGERS.values()):
         manager = next((manager for lock, manager in _NODE_MANAGERS.items() if lock in names), "npm")
-    test, build = package.scripts.test, package.scripts.build
-    has_tests = test.strip() and "no test specified" not in test  # As `npm init` leaves it.
+    test, build = package.script("test"), package.script("build")
+    has_tests = test and "no test specified" not in test  # As `npm init` leaves it.
     return Lanes(
         ("bun run test" if manager == "bun" else f"{manager} test",) if has_tests else (),
-        (f"{manager} run build",) if build.strip() else (),
+        (f"{manager} run build",) if build else (),
     )
 
 

@@ -14,7 +14,7 @@ from headrace.actors.executor.checks.git import GitState, ask_git
 from headrace.actors.executor.checks.scripts import UnboundError
 from headrace.actors.executor.hooks import Perform
 from headrace.sandbox_agents.tree.nodes import File, Folder, Leaf, differences, portable
-from headrace.sandbox_agents.tree.scanning import Stamps, TooLargeError, Tree
+from headrace.sandbox_agents.tree.scanning import Stamps, TooLargeError, Tree, backdated, written
 from headrace.store.manifests import Listing, differing, identity
 
 
@@ -37,6 +37,8 @@ class Sight:
     files: Files
     git: GitState
     stamps: Stamps
+    backdated: frozenset[bytes]
+    """Inputs that were replaced and have an older mtime. A compiler's cache may take them for what they replaced."""
 
 
 class Inputs:
@@ -51,6 +53,8 @@ class Inputs:
         self._known: dict[bytes, frozenset[bytes]] = {}
         self._wary = self._surprised = False
         self._top: Folder | None = None
+        self._stamps: Stamps = {}
+        self._backdated: frozenset[bytes] = frozenset()
         self._files = Files({}, {}, (identity({}), identity({})))
 
     async def look(self, perform: Perform) -> Sight:
@@ -112,8 +116,11 @@ class Inputs:
                     is_main = path in git.tracked or kinds.is_relevant(path) or path.startswith(git.submodules)
                     (main if is_main else others)[path] = _essence(leaf)
             self._files = Files(main, others, (identity(main), identity(others)))
-        self._top = top
-        return Sight(self._files, git, self.tree.stamps)
+        stamps = self.tree.stamps
+        suspects = {*self._backdated, *written(self._stamps, stamps)}
+        self._backdated = frozenset(path for path in suspects if path in self._files.main and backdated(stamps, path))
+        self._top, self._stamps = top, stamps
+        return Sight(self._files, git, stamps, self._backdated)
 
 
 def _essence(leaf: Leaf) -> bytes:

@@ -13,8 +13,8 @@ class UnboundError(Exception):
     """No binding can be captured. The message says why."""
 
 
-async def output_of(perform: Perform, what: str, script: str, *, sealed: bool = False) -> bytes:
-    match await perform(wire.Script(script, b"", {}, _SECS, _MAX_BYTES, sealed), _SECS + 5):
+async def output_of(perform: Perform, what: str, script: str, *, stdin: bytes = b"", sealed: bool = False) -> bytes:
+    match await perform(wire.Script(script, stdin, {}, _SECS, _MAX_BYTES, sealed), _SECS + 5):
         case wire.Done(text, is_error=False):
             ended = msgspec.json.decode(text.partition("\n")[0], type=wire.Exit)
             if ended.status == 0 and len(ended.stdout) < _MAX_BYTES:

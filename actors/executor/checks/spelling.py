@@ -21,6 +21,8 @@ class _Runner:
     spellings: tuple[str, ...]
     harmless: str
     programs: tuple[str, ...]
+    reports: bool = False
+    """It prints something whenever it has run tests."""
 
 
 _RUNNERS = (
@@ -28,17 +30,25 @@ _RUNNERS = (
         ("pytest", "python -m pytest", "python3 -m pytest"),
         r"-[qvxs]+|-r[a-zA-Z]+|--(quiet|verbose|exitfirst|no-header|disable-warnings|(tb|color|durations)=\w+)",
         ("pytest", "python", "python3"),
+        reports=True,
     ),
     _Runner(
         tuple(f"{python} -m unittest{more}" for more in (" discover", "") for python in ("python", "python3")),
         r"-[qvfb]|--(quiet|verbose|failfast|buffer)",
         ("python", "python3"),
+        reports=True,
     ),
     *(
-        _Runner((f"cargo {verb}",), r"-q|-v+|--(quiet|verbose|no-fail-fast|offline|color=\w+)", ("cargo", "rustc"))
+        _Runner(
+            (f"cargo {verb}",),
+            # Without `--locked`, Cargo may change the lock file, and that makes the check stale.
+            r"-q|-v+|--(quiet|verbose|no-fail-fast|offline|locked|color=\w+)",
+            ("cargo", "rustc"),
+            reports=verb == "test",
+        )
         for verb in ("test", "build")
     ),
-    *(_Runner((f"go {verb}",), r"-v|-count=1", ("go",)) for verb in ("test", "build")),
+    *(_Runner((f"go {verb}",), r"-v|-count=1", ("go",), reports=verb == "test") for verb in ("test", "build")),
     *(_Runner((f"{tool} test", f"{tool} run test"), "--silent", (tool, "node")) for tool in ("npm", "pnpm", "yarn")),
     *(_Runner((f"{tool} run build",), "--silent", (tool, "node")) for tool in ("npm", "pnpm", "yarn")),
 )
@@ -53,6 +63,11 @@ class Recognised:
     line: str
     """What bash is to run in the foreground."""
     background: bool = False
+
+    @property
+    def is_redirected(self) -> bool:
+        """Some of its output may not be seen."""
+        return re.search(r">(?!&[12])", self.line) is not None
 
     @property
     def targets(self) -> list[str]:
@@ -89,6 +104,11 @@ def resembled(text: str, commands: Iterable[str]) -> str | None:
         if any(text.startswith(spellings, start) for start in starts):
             return command
     return None
+
+
+def always_reports(command: str) -> bool:
+    runner, _ = _runner(_words(command))
+    return bool(runner and runner.reports)
 
 
 def programs(command: str) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ shopt -s nullglob
 printf '%s\n' {_NAMED}
 printf '\0'
 printf '%s\n' "${{VIRTUAL_ENV:-.venv}}"/lib/*/site-packages/*.{{dist-info,pth}} node_modules/* node_modules/@*/*
+for path in ~/.local/lib/*/site-packages/*.{{dist-info,pth}}; do printf '%s\n' "${{path##*/}}"; done
 printf '\0'
 for name; do
     case $name in */*) path=$name ;; *) hash -- "$name" 2>/dev/null; path=${{BASH_CMDS[$name]}} ;; esac
@@ -43,7 +44,7 @@ class Program:
 class Toolchain:
     environment: str
     packages: str
-    """Of the names of those in the virtual environment and in node_modules."""
+    """Of the names of those in the virtual environment, in the home folder and in node_modules."""
     programs: dict[str, Program]
     """By name, those that were found."""
 

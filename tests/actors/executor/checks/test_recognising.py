@@ -20,6 +20,7 @@ SCRIPTS = '\ufeff{"scripts": {"test": "jest", "build": "tsc"}}\r\n'
         ({"package.json": SCRIPTS, "pnpm-lock.yaml": ""}, ["pnpm test"], ["pnpm run build"]),
         ({"package.json": '{"scripts": {"test": "echo Error: no test specified && exit 1"}}'}, [], []),
         ({"package.json": "{"}, [], []),
+        ({"package.json": '{"packageManager": null, "scripts": {"//": [""], "test": "jest"}}'}, ["npm test"], []),
         ({"pyproject.toml": ""}, [], []),
         ({"pyproject.toml": "", "tests/test_a.py": "def test(): ..."}, ["python3 -m pytest"], []),
         ({"setup.py": "", "tests/test_a.py": CASE}, ["python3 -m unittest discover -s tests"], []),
@@ -45,6 +46,7 @@ def test_lanes_are_detected_from_manifests(tmp_path, files, test, build):
         *((text, 0) for text in (" python3  -m 'pytest'\n", "pytest -q --tb=short", "python -m pytest -xvs 2>&1")),
         *((text, 0) for text in ("cd /work && pytest", "cd . && pytest > out.txt 2>&1", "nohup pytest &>log &")),
         ("cargo test -q --locked", 1),
+        ("cargo test", 1),
         ("make lint && make test 2>&1", 2),
         ("npm run test", 3),
     ],
@@ -71,7 +73,6 @@ def test_a_check_is_recognised_however_it_is_spelled(text, lane):
         *("cd sub && pytest", "cd /work/sub && pytest", "cd / && pytest", "cd $X && pytest", "./pytest", "# pytest"),
         *("PYTEST_ADDOPTS=--co pytest", "PATH=. pytest", "pytest $X", "pytest() { :; }; pytest", "echo pytest"),
         *(
-            "cargo test",
             "cargo test --locked --no-run",
             "make lint",
             "npm test --if-present",
