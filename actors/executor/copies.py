@@ -226,15 +226,24 @@ class Copies:
         return Shelf(self._shelf.blobs, files.space)
 
     def _marker(self, run: str) -> _Marker | None:
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(self._folders.marker(run).read_bytes(), type=_Marker)
-        return None
+        return _read_marker(self._folders, run)
 
     def _mark(self, run: str, marker: _Marker) -> _Marker:
         draft = self._folders.marker(run).with_suffix(".draft")
         draft.write_bytes(encode(marker))
         draft.replace(self._folders.marker(run))
         return marker
+
+
+def saved_here(folders: Folders, run: str) -> Files | None:
+    """What the run's workspace in this data folder is a copy of."""
+    return marker.saved.files if (marker := _read_marker(folders, run)) else None
+
+
+def _read_marker(folders: Folders, run: str) -> _Marker | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(folders.marker(run).read_bytes(), type=_Marker)
+    return None
 
 
 @cache
