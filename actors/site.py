@@ -36,6 +36,8 @@ class Options:
     """The model caller gives its variables to these endpoints and to those of `agent`, and to no others."""
     workspace: Path | None = None
     """The one folder in which the executor may work in place."""
+    undoable: bool = True
+    """Whether what calls change there is kept for `headrace undo`."""
     name: str | None = None
     """What `headrace actors` and the journal call this process. By default, the host's name."""
     capacity: int = DEFAULT_CAPACITY

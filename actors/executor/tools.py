@@ -64,7 +64,7 @@ class Tools:
         self._home = home
         self.servers = Servers(site.options, link, home)
         self._space = subjects.bucket_space("executor", site.options.pools.executor)
-        self._copies = Copies(folders, Shelf(site.deployment.blobs, self._space))
+        self._copies = Copies(folders, Shelf(site.deployment.blobs, self._space), site.options.undoable)
         self._setups = Setups(folders, specs, link, self._copies)
         self._skills = SkillFiles(folders, site.deployment.blobs, self._space)
         self.tidier = Tidier(site.deployment, folders, self._end_jobs)
