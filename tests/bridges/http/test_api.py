@@ -39,10 +39,11 @@ def written(api):
     return api.do("/runs", text="write a page")["run_id"]
 
 
-def test_only_health_is_open(api):
+def test_all_but_health_and_outside_triggers_needs_the_token(api):
+    assert {route.path for route in ROUTES if route.open} == {"/health", "/schedules/{name}/external"}
     with httpx.Client(base_url=api.base_url, trust_env=False) as stranger:
         assert stranger.get("/health").json() == {"status": "ok", "troubles": {}}
-        for route in (route for route in ROUTES if route.path != "/health"):
+        for route in (route for route in ROUTES if not route.open):
             assert code(stranger.request(route.method, re.sub(r"{\w+}", "1", route.path))) == (401, "unauthorized")
         for wrong in (f"Bearer {api.token}x", f"Basic {api.token}", "Bearer", "Bearer é".encode()):
             assert stranger.get("/info", headers={"Authorization": wrong}).headers["WWW-Authenticate"] == "Bearer"

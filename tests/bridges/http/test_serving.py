@@ -147,16 +147,16 @@ async def test_streams_are_limited_and_leave_no_consumer_behind(server, token, m
 
 @pytest.mark.asyncio
 async def test_a_reader_that_takes_nothing_is_cut_off_and_resumes_with_no_loss(server, token, monkeypatch):
-    async def task_ids(response):
+    async def task_ids(response, begun=b""):
         """With the id of the last whole event."""
-        data = bytearray()
+        data = bytearray(begun)
         try:
             async for chunk in response.content.iter_any():
                 data += chunk
         except aiohttp.ClientPayloadError:
             pass
         frames = [dict(line.split(": ", 1) for line in frame.split("\n")) for frame in data.decode().split("\n\n")[:-1]]
-        return [json.loads(frame["data"])["task_id"] for frame in frames[1:]], frames[-1]["id"] if frames else "start"
+        return [json.loads(frame["data"])["task_id"] for frame in frames[1:]], frames[-1]["id"]
 
     async with serving(server) as (host, session, api):
         sent, prev = [str(number) for number in range(100)], 0
@@ -166,9 +166,9 @@ async def test_a_reader_that_takes_nothing_is_cut_off_and_resumes_with_no_loss(s
         with monkeypatch.context() as patch:
             patch.setattr(streams, "STALLED_SECS", 1)
             stalled = await session.get(f"{api}/runs/{RUN}/events")
-            await until_readers(host, 1)
+            begun = await stalled.content.readuntil(b"event: task")
             await until_readers(host, 0)
-        early, last = await task_ids(stalled)
+        early, last = await task_ids(stalled, begun)
         rest, _ = await task_ids(
             await session.get(f"{api}/runs/{RUN}/events?follow=false", headers={"Last-Event-ID": last})
         )
