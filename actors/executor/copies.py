@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from secrets import token_hex
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import structs
@@ -34,6 +34,9 @@ from headrace.snapshots.caches import Scanner
 from headrace.snapshots.reading import Shelf, Snapshot
 from headrace.snapshots.restoring import remove, restore
 from headrace.snapshots.saving import Saver
+
+if TYPE_CHECKING:
+    from headrace.undo.recording import Recorder
 
 log = logging.getLogger("headrace")
 
@@ -60,9 +63,11 @@ class _Marker(Data, frozen=True):
 
 
 class Copies:
-    def __init__(self, folders: Folders, shelf: Shelf) -> None:
+    def __init__(self, folders: Folders, shelf: Shelf, undoable: bool = True) -> None:
         self._folders = folders
         self._shelf = shelf
+        self._undoable = undoable
+        self._recorder: Recorder | None = None
         self._lock = KeyedLock()
         self._savers: OrderedDict[str, Saver] = OrderedDict()
 
@@ -85,8 +90,10 @@ class Copies:
                 marker = await self._alone(run, lambda: self._ready(run, workspace, changes, end_jobs, clone))
         except (OSError, tarfile.TarError, DamagedError, SetupError) as error:
             return Failed(order.call, "workspace_failed", f"The run's workspace could not be made: {error}")
+        if in_place:
+            return await self._recorded(run, order, workspace, perform)
         outcome = await perform()
-        if in_place or not isinstance(outcome, Returned | Hooked | Located):
+        if not isinstance(outcome, Returned | Hooked | Located):
             return outcome
         if not order.replay_safe:
             marker = await self._alone(run, lambda: self._save(run, self._marker(run) or marker))
@@ -109,6 +116,22 @@ class Copies:
                 return await work()
 
         return await asyncio.shield(locked())
+
+    async def _recorded(
+        self, run: str, order: Call, workspace: Workspace, perform: Callable[[], Awaitable[Outcome]]
+    ) -> Outcome:
+        """`setup` comes with the first call, whatever that is."""
+        sets_up = workspace.policy.setup and not self._recorder
+        if not self._undoable or (order.replay_safe and not sets_up):
+            return await perform()
+        from headrace.undo.recording import Recorder
+
+        recorder = self._recorder = self._recorder or Recorder(self._folders.data, str(workspace.in_place))
+        try:
+            await self._alone(run, lambda: asyncio.to_thread(recorder.note, run, 1))
+            return await perform()
+        finally:
+            await self._alone(run, lambda: asyncio.to_thread(recorder.note, run, -1))
 
     async def _make_private(self, run: str) -> None:
         if not self._folders.private(run).exists():

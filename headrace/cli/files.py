@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace import ids
-from headrace.cli import output
+from headrace.cli import in_place, output
 from headrace.cli.people import user_name
 from headrace.cli.settling import Settler
 from headrace.cli.target import Target
 from headrace.cli.waiting import Waiter
 from headrace.client import Ticket, forks
-from headrace.client.files import FileInfo, StepInfo, Version, steps_of, versions
+from headrace.client.files import Change, FileInfo, StepInfo, Version, steps_of, versions
 from headrace.errors import UsageError
 
 _SAID_CHARS = 80
@@ -36,6 +36,9 @@ async def files(target: Target, query: Query) -> None:
     comparing = query.diff or query.since is not None
     if comparing + bool(query.export) + query.steps > 1:
         raise UsageError("--diff, --export and --steps do not go together. Give one of them.")
+    if query.diff and query.since is query.at is None and (record := in_place.record_of(target.data_folder, query.run)):
+        _diff(target, await in_place.changes(target.data_folder, query.run, record.folder, query.path))
+        return
     async with target.client() as client:
         if query.steps:
             _steps(target, await steps_of(client.deployment, query.run))
@@ -46,11 +49,7 @@ async def files(target: Target, query: Query) -> None:
         if query.export:
             await _export(target, version, query.export, query.path)
         elif comparing:
-            changes = await version.diff(older[0], query.path, git=query.git)
-            if target.json:
-                output.json(changes)
-            elif changes:
-                output.data("".join(change.patch for change in changes).removesuffix("\n"))
+            _diff(target, await version.diff(older[0], query.path, git=query.git))
         else:
             await _show(target, version, query)
 
@@ -66,6 +65,13 @@ async def fork(target: Target, run_id: str, at: int | None) -> None:
     else:
         output.data(forks.forked_run(result))
         output.note(f"Go on with: headrace send {result.run_id} TEXT{target.flags}")
+
+
+def _diff(target: Target, changes: tuple[Change, ...]) -> None:
+    if target.json:
+        output.json(changes)
+    elif changes:
+        output.data("".join(change.patch for change in changes).removesuffix("\n"))
 
 
 def _steps(target: Target, steps: list[StepInfo]) -> None:

@@ -20,14 +20,14 @@ from headrace.cli.settling import Settler
 from headrace.cli.signals import Signals
 from headrace.cli.target import Target
 from headrace.cli.tasks import task_start, task_text
-from headrace.cli.transcript import conclude
+from headrace.cli.transcript import conclude, exit_status
 from headrace.client import Client
 from headrace.client.activity import START
 from headrace.client.tasks import new_task, with_files_stored
 from headrace.errors import SetupError, UsageError
 from headrace.messages.config import Pools
 from headrace.messages.entries import Moved
-from headrace.messages.wire import Command, Result, Task
+from headrace.messages.wire import CHECK_COMMANDS, Command, Result, Task
 from headrace.run.autonomy import stricter
 
 
@@ -98,6 +98,7 @@ async def run_command(
 async def _host(target: Target, client: Client, request: Request, work: _Work) -> int:
     deployment, revision = client.deployment, work.agent.revision
     pools = Pools.all(subjects.private_pool(work.run))
+    undoable = not (work.new_task and work.new_task.command in CHECK_COMMANDS)
     options = Options(
         root=target.root,
         agent=work.agent,
@@ -105,6 +106,7 @@ async def _host(target: Target, client: Client, request: Request, work: _Work) -
         data=target.data_folder,
         sandbox=revision.config.sandbox,
         workspace=work.workspace,
+        undoable=undoable,
         only_run=work.run,
         drain_secs=1,
     )
@@ -126,8 +128,13 @@ async def _host(target: Target, client: Client, request: Request, work: _Work) -
         result = await Signals(patient=False).race(actors, finish(), request.drain_secs)
         if result is None:
             output.note(f"\nInterrupted. Continue with: headrace run --resume {work.run}{target.flags}")
-            return INTERRUPTED
-        return conclude(result, target, response_shown=follower.has_shown(result), resumable=True)
+        elif not (work.workspace and undoable and target.json):
+            conclude(result, target, response_shown=follower.has_shown(result), resumable=True)
+    if work.workspace and undoable:  # Only now has a call that was cut short been recorded.
+        from headrace.cli import in_place
+
+        await in_place.conclude(target, work.run, work.workspace, result)
+    return INTERRUPTED if result is None else exit_status(result)
 
 
 def _new_run(target: Target, request: Request) -> _Work:

@@ -38,3 +38,16 @@ async def fork(target: Target, run: RunId, at: At = None) -> None:
     from headrace.cli.files import fork
 
     await fork(target, run, at)
+
+
+@command(app)
+async def undo(
+    target: Target,
+    run: Annotated[str | None, Argument(metavar="[RUN]", help="By default, the last that has changes here.")] = None,
+    skip: Annotated[bool, Option("--skip-conflicts", help="Undo all that does not conflict.")] = False,
+    force: Annotated[bool, Option("--force", help="Undo conflicts too, and set your versions aside.")] = False,
+) -> int:
+    """Take back what a run in place has changed, and keep your own edits."""
+    from headrace.cli.in_place import undo
+
+    return undo(target, run, skip, force)

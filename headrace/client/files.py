@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -23,6 +24,8 @@ MAX_PATCHED_BYTES = 32 << 20
 
 _SAID_CHARS = 200
 _GIT = b".git"
+
+Read = Callable[[Sequence[Content]], Awaitable[list[bytes]]]
 
 
 class FileInfo(Struct, frozen=True):
@@ -94,32 +97,9 @@ class Version:
     async def diff(self, since: "Version", path: str = "", *, git: bool = False) -> "tuple[Change, ...]":
         """The files and links that differ, at or below `path`."""
         paths = {*self._below(path, needed=False), *since._below(path, needed=False)}
-        pairs = {
-            each: (since._leaf(each), self._leaf(each))
-            for each in sorted(_chosen(paths or self._below(path), path, git))
-        }
-        pairs = {each: (old, new) for each, (old, new) in pairs.items() if patches.differ(old, new)}
-        room, wanted = MAX_PATCHED_BYTES, list[tuple[Content | None, ...]]()
-        for pair in pairs.values():
-            files = tuple(side if isinstance(side, Content) else None for side in pair)
-            if (size := sum(file.size for file in files if file)) <= min(room, 2 * patches.MAX_FILE_BYTES):
-                room -= size
-                wanted.append(files)
-        contents: dict[bytes, bytes] = {}
-        for side, version in enumerate((since, self)):
-            needed = [file for pair in wanted if (file := pair[side])]
-            contents.update(zip((file.digest for file in needed), await version.shelf.read(needed), strict=True))
-
-        def info(at: bytes, side: patches.Side) -> FileInfo | None:
-            return _info(at, side) if side else None
-
-        def changes() -> tuple[Change, ...]:
-            return tuple(
-                Change(shown(at), info(at, old), info(at, new), patches.patch(at, old, new, contents))
-                for at, (old, new) in pairs.items()
-            )
-
-        return await asyncio.to_thread(changes)
+        chosen = sorted(_chosen(paths or self._below(path), path, git))
+        pairs = [(each, since._leaf(each), self._leaf(each)) for each in chosen]
+        return await compared(pairs, since.shelf.read, self.shelf.read)
 
     async def export(self, folder: Path | str, path: str = "") -> Export:
         """Write what is at or below `path` into a folder that is new or empty."""
@@ -153,6 +133,29 @@ class Version:
         return {each for each in self.snapshot.items if not top or each == top or each.startswith(top + b"/")}
 
 
+async def compared(pairs: Iterable[tuple[bytes, patches.Side, patches.Side]], *readers: Read) -> tuple[Change, ...]:
+    """A change for each path whose sides differ. There is a reader for the old side and one for the new."""
+    differing = [(path, old, new) for path, old, new in pairs if patches.differ(old, new)]
+    room, wanted = MAX_PATCHED_BYTES, list[tuple[Content | None, ...]]()
+    for _, old, new in differing:
+        files = tuple(side if isinstance(side, Content) else None for side in (old, new))
+        if (size := sum(file.size for file in files if file)) <= min(room, 2 * patches.MAX_FILE_BYTES):
+            room -= size
+            wanted.append(files)
+    contents: dict[bytes, bytes] = {}
+    for side, read in enumerate(readers):
+        needed = [file for pair in wanted if (file := pair[side])]
+        contents.update(zip((file.digest for file in needed), await read(needed), strict=True))
+
+    def changes() -> tuple[Change, ...]:
+        return tuple(
+            Change(shown(at), old and _info(at, old), new and _info(at, new), patches.patch(at, old, new, contents))
+            for at, old, new in differing
+        )
+
+    return await asyncio.to_thread(changes)
+
+
 async def version(deployment: Deployment, run_id: str, step: int | None) -> Version:
     return (await versions(deployment, run_id, step))[0]
 
@@ -161,7 +164,10 @@ async def versions(deployment: Deployment, run_id: str, *steps: int | None) -> l
     """None is the latest snapshot, which may be from the middle of a step."""
     story = await past(deployment, run_id)
     if folder := story.task.plan.workspace.in_place:
-        raise UsageError(f"Run {run_id} works in place, so it has no snapshots. Its files are in {folder}.")
+        raise UsageError(
+            f"Run {run_id} works in place, so it has no snapshots. Its files are in {folder}, "
+            "and on that host `headrace files RUN --diff` shows its changes."
+        )
     found = []
     for step in steps:
         point = story.at(step)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from headrace.sandbox_agents.tree.nodes import Folder
 from headrace.sandbox_agents.tree.opening import open_below, open_folder
-from headrace.sandbox_agents.tree.scanning import Tree
+from headrace.sandbox_agents.tree.scanning import ReadLeaf, Tree
 
 
 class _Signs(NamedTuple):
@@ -41,9 +41,9 @@ _MAX_INDEX_BYTES = 64 << 20
 class Scanner:
     """A workspace's tree, without its caches."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, leaf: ReadLeaf | None = None) -> None:
         self.root = root
-        self._tree = Tree(root, self._choose)
+        self._tree = Tree(root, self._choose, leaf)
         self._verdicts: dict[bytes, bool] = {}
         self._tracked: dict[bytes, tuple[object, bool]] = {}
         self._indexes: dict[bytes, bytes] = {}

@@ -75,7 +75,7 @@ class _Restorer:
                         _open_up(*parents.of(path))
                         self._modes[path] = item.mode
                 elif not same(found, item) or (isinstance(item, Missing) and not self._keep_unstored):
-                    _remove(*parents.of(path))
+                    remove_in(*parents.of(path))
                     continue
                 elif isinstance(item, Missing):
                     self.kept.add(path)
@@ -155,10 +155,10 @@ class Parents(ExitStack):
 def remove(path: Path) -> None:
     """Whatever is there, if anything, however deep it is and whatever its modes."""
     with suppress(FileNotFoundError), open_folder(str(path.parent)) as inside:
-        _remove(inside, os.fsencode(path.name))
+        remove_in(inside, os.fsencode(path.name))
 
 
-def _remove(inside: int, name: bytes) -> None:
+def remove_in(inside: int, name: bytes) -> None:
     """Folders are moved up to be emptied, so that depth needs neither recursion nor open files."""
     if not _unlinked(inside, name):
         with open_folder(name, inside) as top:

@@ -134,9 +134,6 @@ class Keep:
     def close(self, run: str, paths: Iterable[bytes]) -> None:
         self._sql.executemany("UPDATE edits SET open = 0 WHERE run = ? AND path = ?", ((run, path) for path in paths))
 
-    def has_open(self, run: str) -> bool:
-        return bool(self._sql.execute("SELECT 1 FROM edits WHERE run = ? AND open", (run,)).fetchone())
-
     def edits(self, run: str, *, only_open: bool) -> Edits:
         """For each path, from the first on. Two become one unless somebody else changed the path between them."""
         found: Edits = {}

@@ -36,7 +36,9 @@ def _hunks(old: list[bytes], new: list[bytes]) -> list[_Hunk]:
             room = min(len(old) - end, len(new) - last)
             while ahead < room and longer[low + ahead] == longer[high + ahead]:
                 ahead += 1
-            hunks.append((start - back, end + ahead, old[start - back : start] + new[first:last] + old[end : end + ahead]))
+            hunks.append(
+                (start - back, end + ahead, old[start - back : start] + new[first:last] + old[end : end + ahead])
+            )
         else:
             hunks.append((start, end, new[first:last]))
     return hunks

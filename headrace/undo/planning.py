@@ -123,7 +123,7 @@ def _keep_folders_in_use(made: Plan, parents: Parents) -> None:
         if isinstance(step.new, Directory) and not isinstance(step.old, Directory):
             inside, name = parents.of(path)
             with open_folder(name, inside) as fd:
-                names = set(map(os.fsencode, os.listdir(fd))) - {DRAFT, BYTECODE}
+                names = set(map(os.fsencode, os.listdir(fd))) - {DRAFT, BYTECODE}  # noqa: PTH208
             if any(not (inner := made.steps.get(path + b"/" + name)) or inner.old for name in names):
                 del made.steps[path]
                 if step.old or any(each.startswith(path + b"/") for each in made.conflicts):

@@ -1,4 +1,4 @@
-"""Telling a run's changes from the user's: what differs across a call is the run's, and what differs between two is not."""
+"""Telling a run's changes from the user's: what differs across a call is the run's, and between two it is not."""
 
 import logging
 import os

@@ -27,12 +27,12 @@ class Undone:
 
 
 def undo(data: Path, run: str, folder: str, *, skip: bool = False, force: bool = False) -> Undone:
-    """In a folder that this process has claimed. With a conflict, and without `skip`, nothing is changed."""
+    """In a folder that this process has claimed. With a conflict, and neither flag, nothing is changed."""
     with keeping(data) as keep:
         Recorder(data, folder).catch_up(keep)
         edits = keep.edits(run, only_open=True)
         made = plan(keep, folder, edits, force=force)
-        if made.conflicts and not skip:
+        if made.conflicts and not (skip or force):
             return Undone(made, is_done=False)
         rescued = _rescue(keep, database(data).parent, run, made)
         keep.close(run, edits.keys() - made.conflicts.keys())
