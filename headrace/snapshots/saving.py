@@ -29,6 +29,8 @@ _HIGH = 16
 _SMALL_BYTES = 4 << 10
 _INLINE_BYTES = 96 << 10
 """Up to this much content goes into the layer's own object, so that a usual edit stores one."""
+_PASSES = 4
+"""For a `.git` that keeps changing. The last one stands as it is."""
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 
 
@@ -41,6 +43,7 @@ class Saver:
         self._shelf = shelf
         self._tree: Folder | None = None
         """The scan that equals the snapshot, if there is one."""
+        self._git_changed = False
         self._places: dict[bytes, Extents] = {}
         self._live: Counter[str] = Counter()
         """How many bytes of the snapshot's files lie in each object."""
@@ -53,10 +56,18 @@ class Saver:
                         self._places.update(chunk_places(file, item))
 
     async def save(self, *, shared: bool = False) -> str | None:
-        """The snapshot of the folder as it is now. One at a time. If it raises, the last snapshot stands."""
-        uploads = self._save(SHARED_SALT if shared else token_bytes(SALT_BYTES))
-        while data := await asyncio.to_thread(next, uploads, b""):
-            await self._shelf.blobs.put(self._shelf.space, data)
+        """The snapshot of the folder as it is now. One at a time. If it raises, the caller's last snapshot stands.
+
+        Git moves objects between files, also in the background, and a pass that it overtakes finds them in neither.
+        So a change to a `.git` counts only once another pass has found none.
+        """
+        for _ in range(_PASSES):
+            self._git_changed = False
+            uploads = self._save(SHARED_SALT if shared else token_bytes(SALT_BYTES))
+            while data := await asyncio.to_thread(next, uploads, b""):
+                await self._shelf.blobs.put(self._shelf.space, data)
+            if not self._git_changed:
+                break
         return self.snapshot.name
 
     def _save(self, salt: bytes) -> Uploads[None]:
@@ -70,6 +81,7 @@ class Saver:
             self._tree = tree
             return
         self._check_limits(changed)
+        self._git_changed = any(b"/.git/" in b"/" + path for path in changed)
 
         sizes = {name: size for layer in stack for name, size in layer.sizes.items()}
         kept = stack[: _staying(stack)]
