@@ -13,12 +13,13 @@ LEFT_AS_IS = (
     "so its files were left as they are. The latest changes may be incomplete.]"
 )
 _GONE_BACK = (
-    "The workspace was put back to its last snapshot. Background jobs were ended. "
+    "The workspace was put back to its last snapshot. Background jobs were ended, and what they wrote since is undone. "
     "The home folder and the temporary folder were left as they are."
 )
 _MADE_ANEW = (
     "The workspace was restored from its last snapshot, in a new sandbox. "
-    "Background jobs are gone, and so is all that was in the home folder and the temporary folder."
+    "Background jobs are gone, with what they wrote after the last call that could change files. "
+    "So is all that was in the home folder and the temporary folder."
 )
 
 
@@ -35,7 +36,7 @@ def restored(snapshot: Snapshot, kept: Collection[bytes], files: Files, *, same_
             *_listed(kept, missing),
         ]
     if not (missing or files.unsaved):
-        lines.append("No file of the workspace is missing.")
+        lines.append("The snapshot left out no file.")
     return "[" + "\n".join(lines) + "]"
 
 
