@@ -35,3 +35,5 @@ class Saved(Data, frozen=True):
     """For a run's first working copy: the snapshot of the files that it began with."""
     restored: str = ""
     """For the model: that the files were restored, and what is missing."""
+    home: str | None = None
+    """From a child that shares the files: the executor that has them."""

@@ -43,10 +43,24 @@ def _pipeline(run: Run, turn: Turn, stages: tuple[str, ...], text: str) -> Flow[
 
 
 def _parallel(run: Run, turn: Turn, names: tuple[str, ...], text: str) -> Flow[Ending]:
-    """All get the task. The first that fails ends the turn, which cancels the rest."""
+    """All get the task. The first that fails ends the turn, which cancels the rest.
+
+    If one can change files that it shares, those that share them take turns, since each builds on the last snapshot.
+    """
     if turn.output_schema:
         return Ending("failed", "invalid_output", f"{turn.plan.agent} is a fan-out, whose answer can fit no schema.")
-    results = yield from together(turn, [_stage(run, turn, name, text, len(names), _given(turn)) for name in names])
+    sharing = {name: route for name in names if (route := turn.plan.routes.get(name)) and route.shares_workspace}
+    line = [] if all(route.reads_only for route in sharing.values()) else list(sharing)
+
+    def stage(name: str) -> Flow[Result | None]:
+        while name in line[1:]:
+            yield
+        result = yield from _stage(run, turn, name, text, len(names), _given(turn))
+        if name in line:
+            line.remove(name)
+        return result
+
+    results = yield from together(turn, list(map(stage, names)))
     output = {
         name: result.response if result.output is None else result.output
         for name, result in zip(names, results, strict=True)
