@@ -1,4 +1,4 @@
-# What the services of compose.yaml and cluster.yaml extend. docs/deployment.md says how to start them.
+# What the services of compose.yaml and cluster.yaml extend. docs/containers.md says how to start them.
 services:
   nats:
     image: ${NATS_IMAGE:-nats:2.15-alpine}
