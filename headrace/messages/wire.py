@@ -179,6 +179,8 @@ class Result(Struct, frozen=True, kw_only=True):
     requests: tuple[Request, ...] = ()
     usage: Usage = Usage()
     verification: Verification | None = None
+    unsaved: str | None = None
+    """Why the run's latest changes to its files are only on its executor, if they are."""
     reply_to: str | None = None
     blob: str | None = None
     """Set when this copy had to be cut to fit one message: the object that holds the whole result."""
