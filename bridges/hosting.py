@@ -45,6 +45,7 @@ class Host:
     data: Path | None
     address: tuple[str, int]
     authenticate: "Authenticator | None" = None
+    authorize_trigger: "Authenticator | None" = None
     token_file: Path | None = None
     """Where the HTTP API keeps the token that it made, if it uses one."""
     url: str | None = None
@@ -93,6 +94,7 @@ async def serve(
     agent: str | None = None,
     data: Path | None = None,
     authenticate: "Authenticator | None" = None,
+    authorize_trigger: "Authenticator | None" = None,
     drain_secs: float = 3,
 ) -> AsyncIterator[Host]:
     """Run bridges for the length of the block. Each is a kind, or a `start` of your own."""
@@ -100,7 +102,7 @@ async def serve(
     starts: list[Start] = [module_of(each).start if isinstance(each, str) else each for each in bridges]
     driver = Driver(client.deployment.bus, _LEASE_SECS)
     host = Host(client=client, driver=driver, config=config or Config(), agent=agent, data=data, address=address)
-    host.authenticate = authenticate
+    host.authenticate, host.authorize_trigger = authenticate, authorize_trigger
     async with AsyncExitStack() as stack:
         try:
             for start in starts:

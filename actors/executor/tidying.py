@@ -6,7 +6,6 @@ The executor asks after each run that it has files of. So it needs no message, a
 import asyncio
 import logging
 import math
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -139,7 +138,8 @@ class Tidier:
 
     def _runs(self) -> set[str]:
         folders = (path.parent for path in self._folders.of_run("any"))
-        return {name for folder in folders if folder.is_dir() for name in os.listdir(folder) if ids.is_run_id(name)}
+        names = (path.name for folder in folders if folder.is_dir() for path in folder.iterdir())
+        return set(filter(ids.is_run_id, names))
 
     def _empty_trash(self) -> None:
         for path in self._trash.iterdir() if self._trash.is_dir() else ():

@@ -1,6 +1,8 @@
 """Calling a schedule's `prepare`, and storing the tasks that it asks for."""
 
 import asyncio
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -66,7 +68,7 @@ async def _prepare(agent: LoadedAgent, threads: Threads, order: Prepare) -> Prep
 
 def _checked(order: Prepare, value: object) -> Prepared:
     """All of its tasks can start, or none does."""
-    given = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    given: Sequence[Any] = [] if value is None else value if isinstance(value, list | tuple) else [value]
     if len(given) > MAX_DISPATCHES:
         raise AuthorError(f"It returned {len(given):,} tasks, and the limit is {MAX_DISPATCHES}.")
     for each in given:

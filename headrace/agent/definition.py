@@ -8,6 +8,7 @@ import msgspec
 from headrace.agent.files import spelling
 from headrace.agent.memory import Memory
 from headrace.agent.returns import Call, NextStep
+from headrace.agent.schedules import Schedule
 from headrace.agent.scope import Scope
 from headrace.errors import SetupError
 from headrace.messages.behaviour import StopWhen
@@ -66,10 +67,13 @@ class Agent(Config, frozen=True, kw_only=True, eq=False, metaclass=_Noting):
 
     authenticate: Authenticator | None = None
     """In place of the HTTP API's token: from a request to its principal, or to None for a refusal."""
+    authorize_trigger: Authenticator | None = None
+    """The same for external triggers of its schedules, beside their own tokens."""
 
     # These settings take more here than TOML can hold.
     stop_when: Stop | Sequence[Stop] | None = None  # type: ignore[assignment]
     memory: Literal["off", "person", "shared"] | Memory = "off"  # type: ignore[assignment]
+    schedules: Sequence[Schedule | dict[str, Any]] = ()  # type: ignore[assignment]
     pipeline: "Sequence[Agent | str]" = ()  # type: ignore[assignment]
     parallel: "Sequence[Agent | str]" = ()  # type: ignore[assignment]
     route: "Sequence[Agent | str]" = ()  # type: ignore[assignment]

@@ -76,6 +76,7 @@ class BlockingClient:
     cursor = _blocking(Client.cursor)
     command = _blocking(Client.command)
     runs = _blocking(Client.runs)
+    prune = _blocking(Client.prune)
     sql = _blocking(Client.sql)
     revisions = _blocking(Client.revisions)
     rollback = _blocking(Client.rollback)

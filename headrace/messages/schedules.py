@@ -72,7 +72,7 @@ class Firing(Struct, frozen=True, kw_only=True):
     state: FiringState
     revision: str
     detail: str | None = None
-    """Why it was skipped or missed, or failed."""
+    """Why it was skipped or missed, or what went wrong."""
     principal: str | None = None
     """Who triggered it."""
     task_ids: tuple[str, ...] = ()

@@ -38,7 +38,7 @@ TRIES = {
     Can.DRAIN: ["headrace.drain.executor.gpu"],
     Can.SUPERVISE: [
         *("headrace.results", "headrace.index.task.k", "$O.HEADRACE_OUTPUTS.M.k", "headrace.stop.model.default"),
-        *(f"{RUN}.{lane}" for lane in ("order.executor.gpu.any", "order.client.all.k", "fact.intake.all.inbox")),
+        *(f"{RUN}.{lane}" for lane in ("order.executor.gpu.any", "order.client.all.k")),
         "$JS.ACK.HEADRACE_TASKS.intake.1.1.1.1.0",
     ],
     Can.CALL_MODELS: [f"{RUN}.fact.model.default.0"],
@@ -50,9 +50,11 @@ TRIES = {
     Can.SERVE_HTTP: ["headrace.presence.http.all"],
     Can.BRIDGE: ["headrace.bridge.slack.thread.t"],
     Can.BRIDGE_ANY: ["headrace.bridge.github.thread.t"],
+    Can.PRUNE: [f"{API}.STREAM.PURGE.HEADRACE_RUNS_7", f"{API}.STREAM.MSG.DELETE.HEADRACE_RESULTS", "headrace.pruned"],
     Can.ADMINISTER: [f"{API}.STREAM.{verb}.HEADRACE_NONE" for verb in ("CREATE", "UPDATE", "DELETE", "PURGE")],
 }
 NEVER_FOR_THE_CONFINED = [
+    *(f"{RUN}.{lane}" for lane in ("fact.intake.all.inbox", "order.client.all.fate")),
     *(f"{API}.DIRECT.GET.{stream}" for stream in ("HEADRACE_RUNS_0", "HEADRACE_INDEX", "HEADRACE_TASKS")),
     *(f"{API}.DIRECT.GET.OBJ_HEADRACE_{bucket}" for bucket in ("BODIES", "UPLOADS", "FILES_default")),
     *(f"{API}.DIRECT.GET.HEADRACE_RUNS_0.{RUN}.{lane}" for lane in ("fact.executor.gpu.0", "order.client.all.k")),
@@ -94,7 +96,9 @@ async def test_a_key_may_do_what_the_page_says_and_is_refused_the_rest(keyed, ke
     listed = "`" + key.replace("gpu", "POOL").replace("slack", "KIND") + "`"
     async with keyed.connection(key) as connection:
         for can, tries in TRIES.items():
-            may = key == "admin" or (key == "up" and can is not Can.ADMINISTER) or listed in TABLE[can.value]
+            may = (
+                key == "admin" or (key == "up" and can not in (Can.PRUNE, Can.ADMINISTER)) or listed in TABLE[can.value]
+            )
             assert await refused(connection, tries) == ([] if may else tries), can
 
 

@@ -14,12 +14,14 @@ from headrace.actors.scheduler.actor import running
 from headrace.errors import SetupError, UsageError
 from headrace.messages.schedules import PREPARE_SECS
 from headrace.testing import Raw, call
+from tests.support.hosting import hosted
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio
 
 HOUR, DAY = 3600, 86400
 OPS = "slack:C1"
+KINDS = ("supervisor", "model", "scheduler")
 THIS_HOUR = time.time() // HOUR
 
 
@@ -149,6 +151,33 @@ async def test_a_failed_run_and_a_withdrawn_task_end_their_firings(world, caplog
     assert "No such model" in failed.detail
 
 
+async def test_a_run_that_was_pruned_before_a_scheduler_saw_it_end_blocks_nothing(world):
+    agent = await world.publish(Schedule("s", prompt="Go."))
+    async with world.schedulers():
+        firing = await world.client.trigger("s", wait_secs=40)
+    await world.host(agent)
+    await world.client.wait(firing.task_ids[0])
+
+    async def pruned():
+        await world.client.prune(0, grace_secs=0)
+        return await world.client.deployment.journal.pruned(firing.run_ids[0])
+
+    await eventually(pruned)
+    async with world.schedulers():
+        await world.client.trigger("s")
+        assert "is gone" in (await world.history("s", "failed", "completed"))[0].detail
+
+
+async def test_a_scheduler_outlasts_a_restart_of_the_server(server, model):
+    model.script = ["Done."]
+    async with hosted(server.url, model, Agent(schedules=[Schedule("s", prompt="Go.")]), KINDS) as client:
+        await client.wait((await client.trigger("s", wait_secs=40)).task_ids[0])
+        server.kill()
+        server.start()
+        firing = await client.trigger("s", wait_secs=40)
+        assert (await client.wait(firing.task_ids[0])).response == "Done."
+
+
 async def test_schedules_follow_the_revision_also_while_no_scheduler_is_up(world):
     """Each is due at the same minute, which for the schedulers has just passed."""
     last = time.time() // 60 * 60
@@ -252,6 +281,22 @@ async def test_a_firing_that_no_host_prepares_fails_aloud(world):
     info = await world.bus.stream_info(world.names.schedule_stream, ">")
     page = (Path(__file__).parents[2] / "subjects.md").read_text().partition("## Schedules")[2].partition("\n## ")[0]
     assert {subject.split(".")[4] for subject in info["state"]["subjects"]} == set(re.findall(r"(?m)^\| `(\w+)", page))
+
+
+async def test_a_bridge_that_never_ran_stops_no_work_and_shows_in_the_history(world):
+    schedules = [
+        Schedule(name, prompt="Go.", destination="telegram:1", at=at)
+        for name, at in [("s", None), ("past", datetime.now(UTC))]
+    ]
+    await world.host(await world.publish(*schedules, bridges={"telegram": {"post_to": ["1"]}}))
+    async with world.schedulers():
+        await world.client.trigger("s")
+        assert "No bridge named telegram" in (await world.history("s", "completed"))[0].detail
+
+        async def noted():
+            return [each for each in await world.client.firings("past") if "telegram:1 was not told" in each.detail]
+
+        await eventually(noted)
 
 
 async def test_bad_requests_are_refused_with_the_cause(world):

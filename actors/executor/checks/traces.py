@@ -1,7 +1,7 @@
 """What happened to the files while a check ran."""
 
-from headrace.actors.executor.checks import kinds
 from headrace.actors.executor.checks.inputs import Sight
+from headrace.sandbox_agents.tree import kinds
 from headrace.sandbox_agents.tree.scanning import written
 
 
