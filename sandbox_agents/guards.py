@@ -1,4 +1,4 @@
-"""What must be guarded in a user's own folder: `.env` files, and what configures Git or an agent."""
+"""What must be guarded in a user's own folder: `.env` files, NATS keys, and what configures Git or an agent."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from secrets import token_hex
 
-from headrace.env_files import is_env_file
+from headrace.env_files import holds_secrets
 from headrace.sandbox_agents.controls import behind_links, matching
 from headrace.sandbox_agents.paths import links_on_the_way, within
 
@@ -108,7 +108,7 @@ def _of_interest(workspace: str) -> Iterator[Path]:
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if entry.name == ".git" or (is_env_file(entry.name) and os.path.isfile(entry)):
+                    if entry.name == ".git" or (holds_secrets(entry) and os.path.isfile(entry)):
                         yield Path(entry.path)
                     elif entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)

@@ -46,7 +46,7 @@ def check(ceiling: SandboxPolicy) -> None:
 
 
 def grant(wish: SandboxPolicy, ceiling: SandboxPolicy) -> Grant:
-    if wish == ceiling and (wish.image or wish.backend not in GUESTS):
+    if wish == ceiling and bool(wish.image) == (wish.backend in GUESTS):
         return Grant(wish)
     is_open = not ceiling.deny_network and not ceiling.allow_hosts
     may_read = ceiling.readable_roots + ceiling.writable_roots
@@ -86,8 +86,13 @@ def grant(wish: SandboxPolicy, ceiling: SandboxPolicy) -> Grant:
         *(f"reading {root}" for root in wish.readable_roots if root not in kept),
         *(f"writing {root}" for root in wish.writable_roots if root not in policy.writable_roots),
     ]
-    note = f"This run works without what its executor does not permit: {', '.join(narrowed)}. {_FIX}"
-    return Grant(policy, _contradiction(policy), note if narrowed else None)
+    notes = [f"This run works without what its executor does not permit: {', '.join(narrowed)}. {_FIX}"] * bool(
+        narrowed
+    )
+    is_for_others = wish == ceiling and any(backend in GUESTS for backend in ceiling.backends)
+    if wish.image and policy.backend not in GUESTS and not is_for_others:
+        notes.append(f'Commands run on the host, not in the image {wish.image}: that needs backend = "container".')
+    return Grant(policy, _contradiction(policy), " ".join(notes) or None)
 
 
 def _backend(wish: SandboxPolicy, ceiling: SandboxPolicy) -> Backend:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from headrace.actors.executor import guests
 from headrace.actors.executor.scratch import scratch_folder
-from headrace.config.secrets import REFERENCE, expand, has_reference
+from headrace.config.secrets import expand
 from headrace.errors import SetupError
 from headrace.messages.sandbox import GUESTS, Credential, SandboxPolicy
 from headrace.sandbox_agents.wire import Guest, Proxy
@@ -17,7 +17,6 @@ from headrace.sandbox_agents.wire import Guest, Proxy
 if TYPE_CHECKING:
     from headrace.actors.executor.proxy.server import Proxies
 
-_MIN_MASKED_CHARS = 8
 _HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
 
 
@@ -37,12 +36,6 @@ class Provisions(ExitStack):
 
     def variables(self, policy: SandboxPolicy) -> dict[str, str]:
         return {name: expand(value) for name, value in policy.env.items()}
-
-    def secrets(self, policy: SandboxPolicy) -> tuple[str, ...]:
-        """Masking a path or a short word would spoil ordinary output."""
-        references = (found[0] for value in policy.env.values() for found in REFERENCE.finditer(value))
-        values = map(expand, filter(has_reference, references))
-        return tuple(value for value in values if len(value) >= _MIN_MASKED_CHARS and not value.startswith("/"))
 
     def proxy(self, policy: SandboxPolicy) -> Proxy | None:
         if not policy.allow_hosts or policy.backend == "local":

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from headrace.actors.executor.ceiling import Grant, check, grant
+from headrace.actors.executor.env_secrets import masked_values
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.provisions import Provisions
 from headrace.bus.embedded.home import home
@@ -88,7 +89,7 @@ class Specs:
             guest=self.provisions.guest(policy),
             proxy=self.provisions.proxy(policy),
             variables=self.provisions.variables(policy),
-            secrets=self.provisions.secrets(policy),
+            secrets=masked_values(policy),
         )
 
 

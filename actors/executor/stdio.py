@@ -52,6 +52,7 @@ def in_sandbox(link: Link, run: str, spec: wire.Spec, name: str, server: McpServ
             raise ServerError("a virtual machine cannot run a server on standard input. Use HTTP, or another sandbox")
         for folder in (spec.home, spec.tmp, spec.shm) if apart else ():
             Path(folder).mkdir(parents=True, exist_ok=True)
+        secrets.add(spec.secrets)
         return _streams(_script(server, secrets), spec.tmp, start)
 
     return Endpoint(name, server, transport, spec.limits.idle_secs, spec)

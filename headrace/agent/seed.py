@@ -4,7 +4,7 @@ import io
 import tarfile
 from pathlib import Path
 
-from headrace.env_files import is_env_file
+from headrace.env_files import holds_secrets
 from headrace.errors import SetupError
 
 MAX_SEED_BYTES = 256 << 20
@@ -17,7 +17,7 @@ def pack(folder: Path) -> bytes:
     def clean(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         nonlocal total
         path = folder / member.name
-        if path.name == "__pycache__" or (is_env_file(path.name) and not member.isdir()):
+        if path.name == "__pycache__" or (holds_secrets(path) and not member.isdir()):
             return None
         if member.isdev():
             raise SetupError(f"{path} is not a file, a folder or a link. Remove it.")

@@ -10,10 +10,10 @@ from typing import Any
 
 import nkeys
 
+from headrace.env_files import NKEY_SEED
 from headrace.errors import SetupError
 
 _METHODS = ("NATS_NKEY_SEED", "NATS_NKEY", "NATS_CREDS", "NATS_TOKEN", "NATS_USERNAME")
-_SEED = re.compile(r"SU[A-Z2-7]{56}")
 _JWT = re.compile(r"BEGIN NATS USER JWT-+\s+(\S+)")
 _MAX_FILE_BYTES = 1 << 20
 
@@ -67,7 +67,7 @@ def encryption() -> Options:
 
 def seed_in(text: str) -> str | None:
     """The user's seed in a file's text, unless its checksum fails."""
-    if not (found := _SEED.search(text)):
+    if not (found := NKEY_SEED.search(text)):
         return None
     raw = b32decode(found[0] + "======")
     return found[0] if crc_hqx(raw[:-2], 0) == int.from_bytes(raw[-2:], "little") else None

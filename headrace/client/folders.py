@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from headrace.env_files import is_env_file
+from headrace.env_files import holds_secrets
 from headrace.errors import UsageError
 from headrace.messages.start import MAX_PACKED_BYTES
 from headrace.snapshots.layers import MAX_BYTES, MAX_ENTRIES
@@ -83,7 +83,7 @@ def _entries(folder: Path, prefix: str, ignored: set[Path]) -> Iterator[_Entry]:
         elif stat.S_ISDIR(path.lstat().st_mode):
             yield prefix + path.name, path
             yield from _entries(path, f"{prefix}{path.name}/", _ignored(path) if (path / ".git").exists() else ignored)
-        elif not is_env_file(path.name):
+        elif not holds_secrets(path):
             yield prefix + path.name, path
 
 

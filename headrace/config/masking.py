@@ -59,6 +59,11 @@ def stored_secrets(settings: dict[str, Any]) -> Iterator[str]:
             yield f"`{place}.{key}` holds a secret, which would be stored with the agent. {fix}"
 
 
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable's name or its value says so."""
+    return _spells_secret(value, bool(_SECRET_KEY.search(name)))
+
+
 def _secret_keys(table: dict[str, Any], names: re.Pattern[str] = _SECRET_KEY) -> Iterator[str]:
     for key, value in table.items():
         if isinstance(value, dict):

@@ -93,7 +93,7 @@ class SandboxPolicy(Data, frozen=True, forbid_unknown_fields=True):
     setup_hosts: _Hosts = ()
     """What only `setup` may reach."""
     setup_files: Annotated[tuple[Annotated[str, Meta(pattern=_INSIDE)], ...], Meta(max_length=256)] = ()
-    """The lock files, and all else that `setup` reads. With them, its result is cached by their hash."""
+    """The lock files, and all else that `setup` reads. With them, its whole result is cached by their hash."""
     setup_timeout_secs: _Secs = 900
     """For each command of `setup`."""
     backends: tuple[Backend, ...] = ()

@@ -44,6 +44,12 @@ def test_an_agent_gets_the_executors_backend_and_of_the_rest_only_what_it_asks_f
     assert grant(SandboxPolicy(deny_network=False), listed).policy.deny_network
 
 
+def test_an_image_that_the_backend_cannot_run_is_not_dropped_in_silence():
+    wish = SandboxPolicy(image="one")
+    assert "not in the image one" in grant(wish, wish).narrowed
+    assert grant(wish, CEILING) == Grant(SandboxPolicy("container", image="one"))
+
+
 @pytest.mark.parametrize(
     ("wish", "named"),
     [
