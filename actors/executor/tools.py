@@ -13,6 +13,7 @@ from headrace.actors.calls import Job
 from headrace.actors.executor import errands, hooks
 from headrace.actors.executor.code import NO_PIPES, run_code
 from headrace.actors.executor.copies import Copies
+from headrace.actors.executor.env_secrets import withholding
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.holds import in_use
 from headrace.actors.executor.link import Link, SandboxLostError
@@ -64,7 +65,8 @@ class Tools:
         self._home = home
         self.servers = Servers(site.options, link, home)
         self._space = subjects.bucket_space("executor", site.options.pools.executor)
-        self._copies = Copies(folders, Shelf(site.deployment.blobs, self._space), site.options.undoable)
+        shelf = Shelf(site.deployment.blobs, self._space)
+        self._copies = Copies(folders, shelf, site.options.undoable, withholding(specs.ceiling))
         self._setups = Setups(folders, specs, link, self._copies)
         self._skills = SkillFiles(folders, site.deployment.blobs, self._space)
         self.tidier = Tidier(site.deployment, folders, self._end_jobs)
