@@ -29,6 +29,8 @@ Choose = Callable[[bytes, list[bytes]], Iterable[bytes]]
 Stamp = tuple[int, int, int, int, int]
 Stamps = dict[bytes, tuple[list[bytes], list[Stamp | None]]]
 """For each folder, its names and their stamps."""
+ReadLeaf = Callable[[int, bytes, bytes, Stamp], Node | None]
+"""From an open folder, its path, and the name and stamp of something in it that is no folder."""
 stamp_of: Callable[[os.stat_result], Stamp] = attrgetter("st_mode", "st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL)
 _CHUNK_BYTES = 1 << 18
@@ -59,13 +61,14 @@ _NOTHING: Folder = folder(-1, {})
 class Tree:
     """Scans block, and go one at a time. What has not changed is the same object in one scan and the next."""
 
-    def __init__(self, root: str, choose: Choose = lambda _, names: names) -> None:
+    def __init__(self, root: str, choose: Choose = lambda _, names: names, leaf: ReadLeaf | None = None) -> None:
         self.root = root
         self.entries = 0
         """How many the last scan found."""
         self.stamps: Stamps = {}
         """Those of the last scan, for `written`."""
         self._choose = choose
+        self._leaf = leaf or read_leaf
         self._top = _Seen()
         self._lock = threading.Lock()
         self._list_all = False
@@ -100,7 +103,7 @@ class Tree:
         changed: dict[bytes, Node | None] = {}
         trusted = stamps
         if names != seen.names or stamps != seen.stamps:
-            below, changed = self._compare(fd, names, stamps, seen)
+            below, changed = self._compare(fd, path, names, stamps, seen)
             trusted = list(map(self._trusted, stamps))
         else:
             stamps = trusted = seen.stamps
@@ -119,7 +122,7 @@ class Tree:
         return seen.node
 
     def _compare(
-        self, fd: int, names: list[bytes], stamps: list[Stamp | None], seen: _Seen
+        self, fd: int, path: bytes, names: list[bytes], stamps: list[Stamp | None], seen: _Seen
     ) -> tuple[dict[bytes, tuple[int, _Seen]], dict[bytes, Node | None]]:
         """The folders among these names, and the other entries that may have changed."""
         before = dict(zip(seen.names, seen.stamps, strict=True))
@@ -129,7 +132,7 @@ class Tree:
             if stamp and stat.S_ISDIR(stamp[0]):
                 below[name] = place, seen.below[name][1] if name in seen.below else _Seen()
             elif stamp is None or stamp != before.get(name):
-                changed[name] = stamp and _leaf(fd, name, stamp)
+                changed[name] = stamp and self._leaf(fd, path, name, stamp)
         return below, changed
 
     def _enter(self, fd: int, path: bytes, name: bytes, stamp: Stamp | None, seen: _Seen, depth: int) -> Node | None:
@@ -174,7 +177,7 @@ def _stamps(fd: int, names: list[bytes]) -> list[Stamp | None]:
         return [None] if len(names) == 1 else [stamp for name in names for stamp in _stamps(fd, [name])]
 
 
-def _leaf(fd: int, name: bytes, stamp: Stamp) -> Node | None:
+def read_leaf(fd: int, _folder: bytes, name: bytes, stamp: Stamp) -> Node | None:
     try:
         if stat.S_ISLNK(stamp[0]):
             return Link(os.readlink(name, dir_fd=fd))

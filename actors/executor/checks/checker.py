@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from headrace.actors.executor.checks import kinds, readings, spelling
+from headrace.actors.executor.checks import readings, spelling
 from headrace.actors.executor.checks.bindings import Bindings, Capture
 from headrace.actors.executor.checks.detection import lanes_of
 from headrace.actors.executor.checks.scripts import UnboundError, output_of
@@ -26,6 +26,7 @@ from headrace.messages.sandbox import SandboxPolicy
 from headrace.messages.verification import MAX_PATHS, OPEN, Awaited, Checking, Delivery, Execution, Opening
 from headrace.sandbox_agents import wire
 from headrace.sandbox_agents.output import with_notes
+from headrace.sandbox_agents.tree import kinds
 from headrace.store import manifests
 from headrace.store.blobs import Blobs
 

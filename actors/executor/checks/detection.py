@@ -52,9 +52,10 @@ def node_programs(root: str) -> tuple[str, ...]:
 
 
 def _package(root: str) -> _Package:
+    """One that cannot be parsed is taken to have tests, so that it fails a check and does not remove one."""
     with suppress(msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(_text(root, "package.json"), type=_Package)
-    return _Package()
+    return _Package({"test": "?"})
 
 
 def _detected(root: str, names: list[str]) -> Iterator[Lanes]:

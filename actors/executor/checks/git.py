@@ -12,7 +12,7 @@ from headrace.sandbox_agents.tree.scanning import Stamp, is_settled, stamp_of
 
 _BREAK = b"\0//\0"
 _SCRIPT = r"""
-type -P git >/dev/null || { printf '\0//\0%.0s' 1 2 3 4; exit; }
+type -P git >/dev/null || exit 0
 export GIT_OPTIONAL_LOCKS=0 GIT_NO_LAZY_FETCH=1 GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null
 g() {
     git --git-dir="$dir" --work-tree=. -c safe.directory='*' -c core.fsmonitor=false -c core.hooksPath=/dev/null \
@@ -53,6 +53,8 @@ class GitState:
     ignored: frozenset[bytes]
     watched: dict[bytes, Stamp | None]
     settled: bool
+    absent: bool = False
+    """The sandbox has no Git, and so nothing is known."""
 
     def is_current(self) -> bool:
         return self.settled and all(_stamp(path) == stamp for path, stamp in self.watched.items())
@@ -66,6 +68,8 @@ async def ask_git(root: str, perform: Perform) -> GitState:
 
 
 def _state(root: str, said: bytes, began_ns: int) -> GitState:
+    if not said:
+        return GitState("", "", frozenset(), (), frozenset(), {}, settled=True, absent=True)
     head, paths, excludes, index, listed = said.split(_BREAK)[:5]
     entries = [entry.partition(b"\t") for entry in index.split(b"\0") if entry]
     tracked = {path for _, _, path in entries}

@@ -6,14 +6,12 @@ import re
 from dataclasses import dataclass
 from fnmatch import translate
 
-import msgspec
-from blake3 import blake3
-
-from headrace.actors.executor.checks import kinds
 from headrace.actors.executor.checks.git import GitState, ask_git
+from headrace.actors.executor.checks.ignoring import IgnoreFiles
 from headrace.actors.executor.checks.scripts import UnboundError
 from headrace.actors.executor.hooks import Perform
-from headrace.sandbox_agents.tree.nodes import File, Folder, Leaf, differences, portable
+from headrace.sandbox_agents.tree import kinds
+from headrace.sandbox_agents.tree.nodes import Folder, differences, essence, portable
 from headrace.sandbox_agents.tree.scanning import Stamps, TooLargeError, Tree, backdated, written
 from headrace.store.manifests import Listing, differing, identity
 
@@ -50,6 +48,8 @@ class Inputs:
         patterns = (("" if "/" in glob else "(?:.*/)?") + translate(glob) for glob in globs)
         self._ignore = re.compile(os.fsencode("|".join(patterns))) if ignore else None
         self._git: GitState | None = None
+        self._rules: IgnoreFiles | None = None
+        self._is_repository = False
         self._known: dict[bytes, frozenset[bytes]] = {}
         self._wary = self._surprised = False
         self._top: Folder | None = None
@@ -69,7 +69,7 @@ class Inputs:
 
     def _as_git_last_said(self) -> Sight | None:
         """None if Git must be asked. A new name is not entered until then, since it may be a huge build folder."""
-        if not (self._git and self._git.is_current()):
+        if not (self._git and self._git.is_current()) or (self._rules and not self._rules.is_current()):
             return None
         self._wary, self._surprised = True, False
         top = self.tree.scan()
@@ -83,12 +83,15 @@ class Inputs:
         if self._git and self._git.tracked != git.tracked:
             self._top, self._files = None, Files({}, {}, (identity({}), identity({})))
         self._git, self._known, self._wary = git, {}, False
+        self._rules = IgnoreFiles(self.tree.root) if git.absent else None
+        self._is_repository = os.path.lexists(f"{self.tree.root}/.git") if git.absent else bool(git.identity)
         self.tree.choose(self._choose)
         return self._sight(self.tree.scan(), git)
 
     def _choose(self, folder: bytes, names: list[bytes]) -> frozenset[bytes]:
         git, prefix = self._git, folder + b"/" if folder else b""
         assert git
+        ignored = self._rules.ignored(folder, names) if self._rules else git.ignored
 
         def counts(name: bytes) -> bool:
             path = prefix + name
@@ -96,9 +99,9 @@ class Inputs:
                 return False
             if path in git.tracked:
                 return True
-            if path in git.ignored:
+            if path in ignored:
                 return kinds.counts_if_ignored(name)
-            return not kinds.is_by_product(folder, name, names, in_git=bool(git.identity))
+            return not kinds.is_by_product(folder, name, names, in_git=self._is_repository)
 
         chosen = frozenset(filter(counts, names))
         if self._wary and not chosen <= (known := self._known.get(folder, frozenset())):
@@ -114,16 +117,10 @@ class Inputs:
                 others.pop(path, None)
                 if leaf and portable(leaf):
                     is_main = path in git.tracked or kinds.is_relevant(path) or path.startswith(git.submodules)
-                    (main if is_main else others)[path] = _essence(leaf)
+                    (main if is_main else others)[path] = essence(leaf)
             self._files = Files(main, others, (identity(main), identity(others)))
         stamps = self.tree.stamps
         suspects = {*self._backdated, *written(self._stamps, stamps)}
         self._backdated = frozenset(path for path in suspects if path in self._files.main and backdated(stamps, path))
         self._top, self._stamps = top, stamps
         return Sight(self._files, git, stamps, self._backdated)
-
-
-def _essence(leaf: Leaf) -> bytes:
-    if isinstance(leaf, File):
-        return leaf.digest[:16] + b"x" * bool(leaf.mode & 0o100)
-    return blake3(msgspec.msgpack.encode(leaf)).digest(18)

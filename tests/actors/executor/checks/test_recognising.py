@@ -19,7 +19,7 @@ SCRIPTS = '\ufeff{"scripts": {"test": "jest", "build": "tsc"}}\r\n'
         ({"Cargo.toml": ""}, ["cargo test"], ["cargo build"]),
         ({"package.json": SCRIPTS, "pnpm-lock.yaml": ""}, ["pnpm test"], ["pnpm run build"]),
         ({"package.json": '{"scripts": {"test": "echo Error: no test specified && exit 1"}}'}, [], []),
-        ({"package.json": "{"}, [], []),
+        ({"package.json": "{"}, ["npm test"], []),
         ({"package.json": '{"packageManager": null, "scripts": {"//": [""], "test": "jest"}}'}, ["npm test"], []),
         ({"pyproject.toml": ""}, [], []),
         ({"pyproject.toml": "", "tests/test_a.py": "def test(): ..."}, ["python3 -m pytest"], []),
