@@ -41,6 +41,7 @@ def report(
         requests=requests,
         usage=usage or Usage(),
         verification=verification,
+        unsaved=run.files.unsaved if run.files else None,
     )
     parent = task.parent if isinstance(task, Submitted) else None
     if parent and isinstance(task, Submitted):

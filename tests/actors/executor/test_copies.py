@@ -36,7 +36,7 @@ class Session:
 
     async def turn(self, *replies):
         self.replies += [call("bash", command=reply) if isinstance(reply, str) else reply for reply in replies]
-        result = await self.client.run("Work.", run_id=self.run)
+        result = self.result = await self.client.run("Work.", run_id=self.run)
         assert result.state == "completed", result.error
         self.run = result.run_id
         return self.model.requests[-1].texts("tool")[-1]
@@ -186,7 +186,9 @@ async def test_past_the_limit_the_run_goes_on_and_is_told_what_is_at_stake(sessi
         await work.turn("echo 1 >f")
         assert "cannot be saved: its files have more than 1 MiB" in await work.turn(big)
         assert await work.turn("ls") == "big\nf\n"
+        assert work.result.unsaved == "its files have more than 1 MiB"
         assert (await work.turn("rm big")).endswith(SAVED_AGAIN)
+        assert work.result.unsaved is None
         await work.turn(f"{big}; echo 2 >f")
         work.lose_disk()
         told = await work.turn("cat f")
