@@ -7,8 +7,14 @@ import os
 from collections import Counter
 from itertools import count
 
+import pytest
+
 from headrace import BlockingClient
+from headrace.bus.connection import connect
+from headrace.bus.jetstream import Bus, RefusedError
 from headrace.messages.entries import Unknown
+from headrace.store.deployment import open_bus
+from headrace.store.provisioning import provision
 from headrace.testing import call
 from tests.support.cluster import Cluster
 from tests.support.waiting import bodies, lines
@@ -18,6 +24,22 @@ VICTIMS = ("HEADRACE_TASKS", "HEADRACE_RUNS_0", "HEADRACE_INDEX", "HEADRACE_RESU
 AT_ONCE = 12
 STEPS = 4
 LARGE = 300_000
+
+
+@pytest.mark.asyncio
+async def test_provisioning_waits_until_a_new_cluster_knows_its_servers(server, monkeypatch):
+    refusals, api = [RefusedError(10005, "no suitable peers for placement")] * 2, Bus.api
+
+    async def forming(bus, operation, request=None):
+        if refusals and operation.startswith("STREAM.CREATE"):
+            raise refusals.pop()
+        return await api(bus, operation, request)
+
+    monkeypatch.setattr(Bus, "api", forming)
+    monkeypatch.setattr(Bus, "clustered", True)
+    async with await connect(server.url) as connection, open_bus(connection) as bus:
+        assert "HEADRACE_TASKS" in (await provision(bus, "headrace")).created
+    assert not refusals
 
 
 def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, model, agent, tmp_path, monkeypatch):

@@ -102,6 +102,16 @@ async def test_a_quota_refuses_new_tasks_first_and_fails_no_run(make_server, mod
         await eventually(lambda: new_task(client, "completed", task_id=refused.task_id))
 
 
+def test_a_command_that_fills_the_disk_costs_the_run_neither_its_caches_nor_its_home(cli, model, disk, server):
+    commands = "mkdir .venv; touch .venv/pyvenv.cfg ~/mine", "cat /dev/zero >big", "rm big; ls .venv; ls ~"
+    model.script = [*(call("bash", command=command) for command in commands), "Ended."]
+    cli.serve("up", "--nats", server.url, "--data", disk.path, *MODEL)
+    with BlockingClient.connect(server.url) as client:
+        assert client.run("Go.", 60).response == "Ended."
+    _, refusal, listed = model.requests[-1].texts("tool")
+    assert ("No space left" in refusal, listed) == (True, "pyvenv.cfg\nmine\n")
+
+
 def test_an_executor_whose_disk_is_full_keeps_its_files_and_takes_new_runs_later(cli, model, disk, server):
     replies = [call("write_file", path="f", content="old"), call("write_file", path="f", content=LONG)]
     go = holding(model, [*replies, call("read_file", path="f"), "Ended."], step=1)

@@ -2,12 +2,16 @@
 
 import asyncio
 import re
+import signal
 
 import pytest
 
 from headrace import Client
+from headrace.actors import Options, serve
+from headrace.agent.folder import load_agent
 from headrace.messages.entries import CallTool, Replied, Returned, Started
 from headrace.run.workers import UNKNOWN
+from headrace.store.journal import Journal
 from headrace.testing import call
 from tests.support.hosting import hosted
 from tests.support.relay import relay_to
@@ -120,7 +124,50 @@ async def test_an_order_that_cannot_be_read_fails_its_run_and_no_other(server, m
             assert (await client.run("Small.")).state == "completed"
 
 
-async def test_an_outage_longer_than_the_lease_takes_no_call_from_a_live_worker(server, model, agent, tmp_path):
+async def test_a_server_that_answers_from_the_past_loses_no_call(server, model, agent, tmp_path, monkeypatch):
+    """As one does that has just lost the lead: it refuses a write, and then shows a lane without its latest entries."""
+    notes, refused, append = tmp_path / "notes", set(), Journal.append
+    model.script = [call("note", path=str(notes))] * 2 + ["Done."]
+
+    async def refusing(journal, run, lane, body, **fields):
+        if isinstance(body, Started | Returned | Replied) and (key := (type(body), body.call)) not in refused:
+            refused.add(key)
+            return None
+        return await append(journal, run, lane, body, **fields)
+
+    async def nothing(*_):
+        return None
+
+    async def none_yet(*_):
+        return 0
+
+    async with (
+        hosted(server.url, model, agent, ["supervisor"]) as client,
+        Client.connect(server.url) as other,
+        serve(other.connection, Options(agent=load_agent(agent, model=model.endpoint)), ["model", "host"]) as workers,
+    ):
+        monkeypatch.setattr(Journal, "append", refusing)
+        monkeypatch.setattr(workers.deployment.journal, "last", nothing)
+        monkeypatch.setattr(workers.deployment.journal, "tail", none_yet)
+        assert (await client.run("Go.", 30)).response == "Done."
+    assert (lines(notes), len(model.requests), len(refused)) == (["x", "x"], 3, 7)
+
+
+async def restart(server):
+    server.kill()
+    await asyncio.sleep(2.5)  # The outage itself.
+    server.start()
+
+
+async def election(server):
+    """The connections stay, and nothing answers on them."""
+    server.process.send_signal(signal.SIGSTOP)
+    await asyncio.sleep(3.2)  # The outage itself.
+    server.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("outage", [restart, election])
+async def test_an_outage_longer_than_the_lease_takes_no_call_from_a_live_worker(server, model, agent, tmp_path, outage):
     notes, go = tmp_path / "notes", tmp_path / "go"
     model.script = [call("note", path=str(notes), until=str(go)), "Done."]
 
@@ -130,9 +177,7 @@ async def test_an_outage_longer_than_the_lease_takes_no_call_from_a_live_worker(
     async with hosted(server.url, model, agent) as client, hosted(server.url, model, agent):
         tickets = [await client.submit("Go.") for _ in range(10)]
         await eventually(all_running)
-        server.kill()
-        await asyncio.sleep(2.5)  # The outage itself.
-        server.start()
+        await outage(server)
         model.script = lambda request: "Done."
         await client.run("This ends only once orders flow again.", 30)
         go.touch()

@@ -160,6 +160,8 @@ async def test_only_what_is_surely_a_cache_is_left_out(saver, here):
     sh(here, "mkdir -p docs/web/node_modules; touch docs/web/node_modules/about; git add docs")
     assert await missing() == {"web/node_modules", ".venv", "src/__pycache__"}
     assert b"web/target/CACHEDIR.TAG" in saver.snapshot.items
+    sh(here, "git update-index --split-index")
+    assert "web/target" not in await missing()
 
 
 def file(content=b"data", mode=0o644):
@@ -201,3 +203,18 @@ async def test_an_export_has_no_special_mode_and_no_link_that_leads_out(shelf, t
     assert (found["d"][0], found["f"], found["fine"][1]) == ("drwxr-xr-x", ("-rwxr-xr-x", b"data"), Path("f"))
     with pytest.raises(UsageError, match="new or empty"):
         await export(shelf, snapshot.items, tmp_path / "out")
+
+
+async def test_a_repository_that_is_repacked_under_the_saver_comes_back_whole(shelf, here, tmp_path):
+    class Overtaken(Scanner):
+        """As by the `git gc` that a commit leaves running in the background."""
+
+        def scan(self):
+            tree = super().scan()
+            if not any((here / ".git/objects/pack").iterdir()):
+                sh(here, "git gc -q")
+            return tree
+
+    sh(here, "git init -q; echo 1 >f; git add f; git -c user.name=a -c user.email=a@b commit -qm one")
+    name = await Saver(Overtaken(str(here)), shelf, Snapshot()).save()
+    assert await restored(shelf, name, tmp_path / "there") == picture(here)

@@ -162,6 +162,23 @@ async def test_a_call_survives_the_loss_of_its_lease_and_a_restart_of_the_server
         assert await pool.servers(run) == {"a"}
 
 
+SHEET = "---\ndescription: Writes.\ntools: bash\n---\nWrite."
+
+
+@pytest.mark.parametrize("workflow", ["pipeline", "parallel"])
+async def test_stages_that_share_the_files_stay_together_and_lose_nothing(
+    server, model, make_agent, tmp_path, workflow
+):
+    sheets = {f".headrace/agents/{name}.md": SHEET for name in "pqrs"}
+    agent = make_agent({"headrace.toml": f"{workflow} = {list('pqrs')}", "context/log": "given\n", **sheets})
+    model.script = [call("bash", command="echo x | tee -a ~/log >>log; cp ~/log home"), "Done."]
+    async with pool_of("abc", server, model, tmp_path, agent) as pool:
+        result = await pool.client.run("Go.", 60)
+        assert result.state == "completed", result.error
+        assert await pool.client.read_file(result.run_id, "log") == b"given\n" + b"x\n" * 4
+        assert await pool.client.read_file(result.run_id, "home") == b"x\n" * 4
+
+
 async def test_a_run_in_place_waits_for_its_own_executor(server, model, tmp_path, caplog):
     model.script = [call("bash", command="true"), "One.", call("bash", command="true"), "Two."]
     (project := tmp_path / "project").mkdir()
