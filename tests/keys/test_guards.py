@@ -1,6 +1,7 @@
 """What permissions alone would let through."""
 
 import json
+import os
 from contextlib import asynccontextmanager
 from itertools import product
 
@@ -10,6 +11,7 @@ from nats.js.errors import APIError
 from headrace import ids, subjects
 from headrace.actors import Options, serve
 from headrace.agent.folder import load_agent
+from headrace.messages.config import Pools
 from headrace.messages.wire import File
 from headrace.testing import call
 from tests.support.hosting import NO_SANDBOX
@@ -109,6 +111,22 @@ async def test_an_answer_on_the_lane_of_the_runs_own_pool_approves_nothing(keyed
         await executor.jetstream().publish(lane, json.dumps({"v": 1, "body": body}).encode())
         assert json.loads((await results.next_msg(30)).data)["reason"] == "journal_damaged"
     assert not (tmp_path / "notes").exists()
+
+
+async def test_a_submitter_can_send_a_folder_for_an_executor_with_its_own_key(keyed, make_agent, model, tmp_path):
+    (sent := tmp_path / "sent").mkdir()
+    (sent / "large").write_bytes(os.urandom(300_000))
+    model.script = [call("bash", command="wc -c large"), "Counted."]
+    agent = make_agent({"headrace.toml": '[pools]\nexecutor = "gpu"\n'})
+    options = Options(pools=Pools(executor="gpu"), data=tmp_path / "data", drain_secs=0)
+    async with (
+        inside(keyed, agent, model),
+        keyed.connection("executor-gpu") as executor,
+        serve(executor, options, ["executor"]),
+        keyed.client("submitter") as submitter,
+    ):
+        assert (await submitter.run("Go.", 30, start=sent)).response == "Counted."
+    assert model.requests[-1].texts("tool") == ["300000 large\n"]
 
 
 async def test_an_attachment_that_was_taken_in_is_beyond_a_submitters_reach(keyed, agent, model):
