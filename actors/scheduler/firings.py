@@ -1,17 +1,19 @@
 """Carrying out what a ledger has decided. Several schedulers may take the same step, and each is safe to repeat."""
 
 import logging
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from headrace import ids
 from headrace.actors.scheduler.actor import Clock
 from headrace.client import posts, results
-from headrace.errors import PrunedError, UsageError
+from headrace.errors import DamagedError, PrunedError, UsageError
 from headrace.messages.base import FORMAT, encode
+from headrace.messages.posts import Destination
 from headrace.messages.revision import Revision
 from headrace.messages.schedules import PREPARE_SECS, Dispatch, Firing, FiringState, Open, Prepare, Prepared, Schedule
-from headrace.messages.wire import Result
+from headrace.messages.wire import Result, Task
 from headrace.schedules import times
 from headrace.schedules.deciding import named
 from headrace.schedules.tasks import tasks_of
@@ -41,7 +43,8 @@ class Firings:
         when = f"of {times.local(schedule, firing.due):%Y-%m-%d %H:%M %Z}" if schedule else firing.id
         text = f"Schedule {records.name} of {records.agent}: the firing {when} "
         text += f"{_HAPPENED.get(firing.state, firing.state)}. {firing.detail or ''}".rstrip()
-        log.log(logging.INFO if firing.state == "completed" else logging.WARNING, "%s", text)
+        is_fine = firing.state == "completed" and not (firing.task_ids and firing.detail)
+        log.log(logging.INFO if is_fine else logging.WARNING, "%s", text)
         if held.notice and schedule and schedule.destination:
             key = f"schedule {records.agent} {records.name} {held.notice}"
             try:
@@ -71,7 +74,14 @@ class Firings:
         queued = [await bus.publish(names.tasks, encode(task), task.task_id) for task in tasks]
         task_ids = tuple(task.task_id for task in tasks)
         firing = replace(firing, state="running", task_ids=task_ids, run_ids=tuple(map(ids.new_run_id, task_ids)))
-        return replace(held, firing=firing, queued=max(queued))
+        return replace(held, firing=replace(firing, detail=await self._unheard(tasks)), queued=max(queued))
+
+    async def _unheard(self, tasks: Sequence[Task]) -> str | None:
+        """The work is still done, and its results are in the history."""
+        for bridge in sorted({Destination.parse(task.reply_to).bridge for task in tasks if task.reply_to}):
+            if await self._deployment.bus.stream_info(self._deployment.names.bridge_stream(bridge)) is None:
+                return f"No bridge named {bridge} had ever run here, so it posts no result of this. Start it."
+        return None
 
     async def _prepared(self, held: Open, revision: Revision, order: Prepare) -> Prepared | None:
         records, pool = self._records, revision.config.pools.host
@@ -94,8 +104,8 @@ class Firings:
             marker = await self._deployment.index.marker(task_id)
             try:
                 result = await results.latest(self._deployment, marker.run, task_id) if marker else None
-            except PrunedError:
-                lost = f"The run of the task {task_id} was pruned before its result was read."
+            except (PrunedError, DamagedError) as error:
+                lost = f"The result of {task_id} is gone. {error}"
                 continue
             if result and result.state != "waiting":
                 ended.append(result)
@@ -130,5 +140,5 @@ class Firings:
         return revision, schedule
 
     def _ended(self, held: Open, state: FiringState, detail: str | None) -> Open:
-        detail = detail and detail[:_DETAIL_CHARS]
+        detail = " ".join(filter(None, (held.firing.detail, detail)))[:_DETAIL_CHARS] or None
         return replace(held, firing=replace(held.firing, state=state, detail=detail, ended_at=self._clock()))
