@@ -23,7 +23,7 @@ CODE = [f"value_{n} = a_b * {n}  # 1 < 2 && 😀" for n in range(900)]
 PROSE = [f"Sentence {n} has 😀 and <tags> & more." for n in range(1000)]
 LONG = "\n".join([*PROSE[:500], "```python", *CODE, "```", *PROSE[500:]])
 
-_ORDER = re.compile(r"^(echo|long|ask|gate|hold|count|who|write)\b ?(.*)", re.MULTILINE)
+_ORDER = re.compile(r"^(echo|long|ask|gate|hold|count|who|write|shell)\b ?(.*)", re.MULTILINE)
 _FOREIGN = re.compile(r"HEADRACE_(?!TEST_)|NATS_|OPENAI_|ANTHROPIC_|SLACK_|TELEGRAM_|DISCORD_|GITHUB_|.*_API_KEY$")
 
 
@@ -100,6 +100,7 @@ class World:
             "gate": call("note", path=str(self.folder / rest)) if verb == "gate" else "",
             "hold": call("list_files"),
             "write": call("write_file", path="report.csv", content="a,b\n"),
+            "shell": call("bash", command=rest),
             "count": f"Messages: {len(said)}.",
             "who": f"I am told: {request.texts('system')[0][:200]}",
         }.get(verb, f"Echo: {rest}")
