@@ -5,7 +5,7 @@ BIN := .venv/bin
 EVERYTHING_VERSION := 2026.8.31
 EVERYTHING := .tools/mcp/.everything-$(EVERYTHING_VERSION)
 
-.PHONY: docs demo test lint lock bench bench-lock
+.PHONY: docs demo test lint lock bench bench-lock vendor
 
 demo: .venv/.ready
 	@$(BIN)/headrace demo
@@ -43,6 +43,15 @@ $(EVERYTHING):
 	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund --no-save --no-package-lock --loglevel error \
 		@modelcontextprotocol/server-everything@$(EVERYTHING_VERSION)
 	@touch $@
+
+# The console's two libraries, unchanged. They are committed, so that installing needs no npm.
+VENDOR := bridges/http/console/static/vendor
+vendor:
+	npm install --prefix .tools/console --ignore-scripts --no-audit --no-fund --no-save --no-package-lock \
+		--loglevel error preact@11.3.0 marked@18.4.5
+	cd .tools/console/node_modules && cp preact/dist/preact.mjs preact/hooks/dist/hooks.mjs marked/lib/marked.esm.js \
+		$(CURDIR)/$(VENDOR)
+	for name in preact marked; do cp .tools/console/node_modules/$$name/LICENSE $(VENDOR)/$$name.LICENSE; done
 
 # The benchmark's peers: a virtual environment for each, and Restate's server.
 PEERS := $(basename $(notdir $(wildcard benchmarks/requirements/*.in)))
