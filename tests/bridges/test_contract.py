@@ -9,12 +9,13 @@ from headrace.errors import UsageError
 from headrace.messages.entries import Answered
 from tests.support.chat.discord import DiscordDouble
 from tests.support.chat.double import Fault
+from tests.support.chat.github import GitHubDouble
 from tests.support.chat.slack import SlackDouble
 from tests.support.chat.telegram import TelegramDouble
 from tests.support.chat.world import CODE, LONG, PROSE, start_world
 from tests.support.waiting import bodies, lines, wait_for
 
-DOUBLES = [SlackDouble, TelegramDouble, DiscordDouble]
+DOUBLES = [SlackDouble, TelegramDouble, DiscordDouble, GitHubDouble]
 
 once = pytest.mark.parametrize("shared", DOUBLES[:1], indirect=True, ids=lambda double: double.name)
 """For what the engine does alike on every platform."""
