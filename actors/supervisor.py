@@ -39,13 +39,14 @@ class Supervisor:
             return
         run, _ = self._deployment.names.run_and_lane(delivery.stored.subject)
         if is_pruned(delivery.stored):
-            return self._runs.drop(run)
+            self._runs.drop(run)
+            return
         try:
-            return await self._handle(run, delivery)
+            await self._handle(run, delivery)
         except (DamagedError, PrunedError):
             if not await self._deployment.journal.seal(run):
                 raise
-            return self._runs.drop(run)
+            self._runs.drop(run)
 
     async def _handle(self, run: str, delivery: Delivery) -> None:
         async with self._lock(run):

@@ -7,8 +7,8 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
 
@@ -18,7 +18,7 @@ from headrace import ids, subjects
 from headrace.actors.executor.copies import saved_here
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.holds import if_unused
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, UnavailableError
 from headrace.messages.retention import Pruned, Release
 from headrace.sandbox_agents.tree.scanning import TooLargeError
 from headrace.snapshots.caches import Scanner
@@ -69,23 +69,30 @@ class Tidier:
     async def round(self) -> None:
         runs = await asyncio.to_thread(self._runs)
         self._looks = {run: look for run, look in self._looks.items() if run in runs}
+        ripe: dict[str, Release | Pruned] = {}
         for run in runs:
             since, due = self._looks.get(run, (now := time.time(), now))
             if due <= time.time():
-                try:
-                    due = await self._tidy(run)
-                except (HeadraceError, OSError) as error:
-                    log.warning("The files of run %s stay for now: %s", run, error)
-                    due = math.inf
+                with _excused(run):
+                    fate = await self._fate(run)
+                    if fate and (due := _due(fate)) <= time.time():
+                        ripe[run] = fate
                 pause = min((time.time() - since) * _BACKOFF, _LONGEST_SECS)
-                self._looks[run] = since, min(due, time.time() + pause)
+                self._looks[run] = since, min(due if due > time.time() else math.inf, time.time() + pause)
+        if pruned := [run for run, fate in ripe.items() if isinstance(fate, Pruned)]:
+            from headrace.undo.keeping import forget
+
+            await asyncio.to_thread(forget, self._folders.data, pruned)
+        for run, ripe_fate in ripe.items():
+            with _excused(run):
+                await self._discard(run, ripe_fate)
         await asyncio.to_thread(self._empty_trash)
 
     async def _rounds(self) -> None:
         while True:
             try:
                 await self.round()
-            except OSError as error:
+            except (HeadraceError, OSError) as error:
                 log.warning("The data folder cannot be tidied: %s", error)
             with suppress(TimeoutError):
                 async with asyncio.timeout(ROUND_SECS):
@@ -93,24 +100,20 @@ class Tidier:
                 self._hurried.clear()
                 self._looks.clear()
 
-    async def _tidy(self, run: str) -> float:
-        """The time by which to look again."""
-        fate = await self._fate(run)
-        if (due := _due(fate)) > time.time():
-            return due
+    async def _discard(self, run: str, fate: Release | Pruned) -> None:
         with if_unused(self._folders, run) as is_unused:
             if not is_unused or await self._fate(run) != fate:  # A call may have come and gone.
-                return 0
+                self.used(run)
+                return
             if self._end_jobs:
                 await self._end_jobs(run)
             if isinstance(fate, Release) and (lack := await self._unstored(run, fate)):
                 log.info("The files of run %s stay until it is pruned, since %s.", run, lack)
-                return math.inf
+                return
             self._trash.mkdir(mode=0o700, exist_ok=True)
             for path in self._folders.of_run(run):
                 with suppress(FileNotFoundError):
                     _move(path, self._trash / token_hex(8))
-        return math.inf
 
     async def _fate(self, run: str) -> Release | Pruned | None:
         entry = await self._deployment.journal.last(run, subjects.FATE_LANE)
@@ -151,8 +154,18 @@ async def tidy_folder(deployment: Deployment, data: Path) -> None:
     await Tidier(deployment, Folders(data)).round()
 
 
-def _due(fate: Release | Pruned | None) -> float:
-    return 0 if isinstance(fate, Pruned) else fate.at if fate and fate.at else math.inf
+@contextmanager
+def _excused(run: str) -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError:
+        raise
+    except (HeadraceError, OSError) as error:
+        log.warning("The files of run %s stay for now: %s", run, error)
+
+
+def _due(fate: Release | Pruned) -> float:
+    return 0 if isinstance(fate, Pruned) else fate.at or math.inf
 
 
 def _move(path: Path, to: Path) -> None:

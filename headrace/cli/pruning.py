@@ -43,7 +43,12 @@ async def prune(
     if not (yes or dry_run) and (target.json or not sys.stdin.isatty()):
         raise UsageError("Pruning cannot be undone. Add --dry-run to see what would go, or --yes to remove it.")
     # On a shared server, --agent must not look like a filter and be none.
-    chosen = agents or list(filter(None, [target.agent_name]))
+    chosen = agents or list(filter(None, [target.nats and target.agent_name]))
+    if not target.nats:
+        from headrace.bus.embedded.home import only_running
+        from headrace.store.room import drop_ballast
+
+        drop_ballast((not (target.agent or target.data) and only_running()) or target.data_folder)
     async with target.client() as client:
         go = partial(client.prune, states=states or (), agents=chosen, grace_secs=grace_secs)
         if not (yes or dry_run):

@@ -42,7 +42,7 @@ class Choice:
             for member in family:
                 family += below.get(member.id, ())
             # A family whose top is sealed is what an earlier prune left undone.
-            if top.sealed_at or (self._takes(top) and all(map(is_over, family))):
+            if top.sealed or (self._takes(top) and all(map(is_over, family))):
                 chosen.append([member for member in family if not member.is_removed])
         return [family for family in chosen if family]
 

@@ -1,9 +1,12 @@
 """Removing a family's journals. Only a new task can move a run that has ended, so its inbox is sealed first."""
 
+from functools import partial
+
 from headrace import subjects
 from headrace.messages.base import FORMAT, encode
 from headrace.messages.entries import Envelope
 from headrace.messages.retention import Pruned
+from headrace.pruning.side_by_side import each
 from headrace.pruning.survey import Seen
 from headrace.store.deployment import Deployment
 from headrace.store.journal import is_pruned
@@ -17,22 +20,21 @@ async def remove(deployment: Deployment, family: list[Seen]) -> list[Seen]:
     gone = []
     for run in family:
         note = encode(Envelope(FORMAT, body=Pruned(tuple(run.tasks)[-_MAX_TASKS:])))
-        sealed_at = run.sealed_at or await _seal(deployment, run, note)
-        if not sealed_at:
+        if not (run.sealed or await _seal(deployment, run, note)):
             break
         await _announce(deployment, run, note)
-        await _empty(deployment, run, sealed_at)
+        await _empty(deployment, run)
         gone.append(run)
     return gone
 
 
-async def _seal(deployment: Deployment, run: Seen, note: bytes) -> int | None:
+async def _seal(deployment: Deployment, run: Seen, note: bytes) -> bool:
     bus, names = deployment.bus, deployment.names
     inbox = names.entry(run.id, subjects.INBOX_LANE)
-    if seq := await bus.append(inbox, note, run.inbox_seq):
-        return seq
+    if await bus.append(inbox, note, run.inbox_seq):
+        return True
     last = await bus.last(names.run_stream(names.shard(run.id)), inbox)
-    return last.seq if last and is_pruned(last) else None
+    return bool(last and is_pruned(last))
 
 
 async def _announce(deployment: Deployment, run: Seen, note: bytes) -> None:
@@ -46,12 +48,7 @@ async def _announce(deployment: Deployment, run: Seen, note: bytes) -> None:
         tail = last.seq if last else 0
 
 
-async def _empty(deployment: Deployment, run: Seen, sealed_at: int) -> None:
-    bus, names = deployment.bus, deployment.names
-    stream, entries = names.run_stream(names.shard(run.id)), names.entry(run.id)
-    await bus.purge(stream, entries, sealed_at - 1)
-    after = sealed_at
-    while after < run.last_seq and (late := await bus.next(stream, entries, after)):
-        after = late.seq
-        if not (late.subject == names.entry(run.id, subjects.FATE_LANE) and is_pruned(late)):
-            await bus.delete(stream, late.seq)
+async def _empty(deployment: Deployment, run: Seen) -> None:
+    """Entry by entry, since the cost of a purge with a wildcard grows with the stream."""
+    stream = deployment.names.run_stream(deployment.names.shard(run.id))
+    await each(partial(deployment.bus.delete, stream), run.entries, at_once=8)

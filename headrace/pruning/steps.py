@@ -4,7 +4,6 @@ import math
 import time
 from itertools import chain, zip_longest
 
-from headrace import subjects
 from headrace.bus.jetstream import Stored
 from headrace.errors import UnavailableError
 from headrace.pruning import journals, records
@@ -18,7 +17,7 @@ from headrace.store.deployment import Deployment
 
 
 async def prune(deployment: Deployment, choice: Choice, *, dry_run: bool) -> PruneReport:
-    deployment.bus.require(f"$JS.API.STREAM.PURGE.{deployment.names.run_stream(0)}")
+    deployment.bus.require(f"$JS.API.STREAM.MSG.DELETE.{deployment.names.run_stream(0)}")
     return await _Prune(deployment, choice, dry_run).run()
 
 
@@ -35,14 +34,14 @@ class _Prune:
     async def run(self) -> PruneReport:
         deployment, choice, report = self._deployment, self._choice, self._report
         families = await self._choose()
-        if not report.dry_run:
+        if report.dry_run:
+            self._count([run for family in families for run in family])
+        else:
             try:
                 await self._remove(families)
             except UnavailableError:
                 await self._make_room(families)
                 await self._remove(families)
-        else:
-            self._count([run for family in families for run in family])
 
         results = await records.results(deployment, self._gone)
         report.results += await self._drop(results)
@@ -63,7 +62,7 @@ class _Prune:
             runs = await survey(self._deployment, shard)
             by_shard.append(self._choice.families(runs, self._now, queued))
             for run in runs.values():
-                if run.sealed_at:
+                if run.sealed:
                     self._gone.add(run.id)
                 elif run.busy_since and not run.has_ended:
                     # Its worker may have stored an object, and have waited ever since for a server with room.
@@ -109,5 +108,5 @@ class _Prune:
         if not self._report.dry_run:
             return False
         if stream.startswith(self._deployment.names.stream("RUNS_")):
-            return subjects.Subjects.run_and_lane(stored.subject)[0] in self._gone
+            return self._deployment.names.run_and_lane(stored.subject)[0] in self._gone
         return stored.seq in self._dropped.get(stream, ())

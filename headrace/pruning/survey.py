@@ -4,6 +4,7 @@ Nothing is folded. A run has ended when each of its tasks has a last result, whi
 """
 
 import logging
+from array import array
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
@@ -36,16 +37,15 @@ class Seen:
     unanswered: set[str] = field(default_factory=set)
     """Those of them that have no last result."""
     last_at: float = 0
-    last_seq: int = 0
     size_bytes: int = 0
     inbox_seq: int = 0
     fate_seq: int = 0
-    sealed_at: int = 0
-    """The sequence of `Pruned` in its inbox."""
+    sealed: bool = False
+    """Whether its inbox has `Pruned`."""
     announced: bool = False
     """Whether the fate lane says so too."""
-    entries: int = 0
-    """Other than those two."""
+    entries: "array[int]" = field(default_factory=lambda: array("Q"))
+    """The sequences of all but those two."""
     busy_since: float = 0
     """While workers may have something to do for it."""
     call_secs: float = 0
@@ -61,7 +61,7 @@ class Seen:
 
     @property
     def is_removed(self) -> bool:
-        return bool(self.sealed_at and self.announced and not self.entries)
+        return self.sealed and self.announced and not self.entries
 
 
 class _Queued(msgspec.Struct):
@@ -95,17 +95,17 @@ async def survey(deployment: Deployment, shard: int) -> dict[str, Seen]:
 
 
 async def _note(deployment: Deployment, run: Seen, lane: str, stored: Stored) -> None:
-    run.last_seq = stored.seq
     if lane == subjects.FATE_LANE:
         run.fate_seq, run.announced = stored.seq, is_pruned(stored)
-        run.entries += not run.announced
+        if not run.announced:
+            run.entries.append(stored.seq)
         return
     if lane == subjects.INBOX_LANE and is_pruned(stored):
         seal = (await deployment.journal.decode(stored)).body
         assert isinstance(seal, Pruned)
-        run.sealed_at, run.tasks = stored.seq, dict.fromkeys(seal.tasks, True)
+        run.sealed, run.tasks = True, dict.fromkeys(seal.tasks, True)
         return
-    run.entries += 1
+    run.entries.append(stored.seq)
     run.size_bytes += len(stored.data)
     run.retired |= lane == subjects.RETIRE_LANE
     if lane != subjects.CLOCK_LANE or not run.has_ended:  # A timer can fire long after its turn.

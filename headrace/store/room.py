@@ -34,6 +34,15 @@ def disk_shortage(folder: Path) -> str | None:
     return f"The disk of {folder} is nearly full: it has {_mib(disk.free)} free, and new work needs {_mib(kept)}."
 
 
+def drop_ballast(data: Path) -> None:
+    """If the embedded server's disk is full, give it the room that its keeper has set aside."""
+    from headrace.bus.embedded import keeper
+
+    folder = EmbeddedServer(data).folder
+    if folder.is_dir() and shutil.disk_usage(folder).free < keeper.ROOM_BYTES:
+        (folder / keeper.BALLAST).unlink(missing_ok=True)
+
+
 class Room:
     """The server's room: its account's quota, and its disk if it is the embedded server of `data`."""
 

@@ -17,8 +17,12 @@ from contextlib import suppress
 
 _PR_SET_PDEATHSIG = 1
 _STOP_SECS = 10
-_ROOM_BYTES = 8 << 20
+ROOM_BYTES = 8 << 20
 _LOOK_SECS = 0.5
+BALLAST = "ballast"
+_BALLAST_BYTES = 12 << 20
+_LOW_BYTES = 1 << 30
+_WEIGH_SECS = 5
 
 
 def main(users_lock: str, *command: str) -> None:
@@ -41,6 +45,7 @@ def main(users_lock: str, *command: str) -> None:
 
     signal.signal(signal.SIGALRM, lambda *_: os.kill(server, signal.SIGKILL))
     _thread.start_new_thread(_stop_when_unused, (server, users_lock))
+    _thread.start_new_thread(_keep_ballast, ())
     was_full = False
     # The log passes through here because on a full disk its file misses the one line that matters.
     for line in os.fdopen(heard, "rb"):
@@ -61,9 +66,24 @@ def _stop_when_unused(server: int, users_lock: str) -> None:
 
 def _stop_when_there_is_room(server: int) -> None:
     """A stream that failed to write takes nothing more until the server restarts, which its users see to."""
-    while (disk := os.statvfs(".")).f_bavail * disk.f_frsize < _ROOM_BYTES:
+    while _free_bytes() < ROOM_BYTES:
         time.sleep(_LOOK_SECS)
     _stop(server)
+
+
+def _keep_ballast() -> None:
+    """On a disk that is running low, set room aside for a prune: with none, the server cannot even delete."""
+    while True:
+        with suppress(OSError):
+            if 3 * _BALLAST_BYTES < _free_bytes() < _LOW_BYTES:
+                with open(BALLAST, "xb") as file:
+                    file.write(os.urandom(_BALLAST_BYTES))  # Some file systems store zeros in no room.
+        time.sleep(_WEIGH_SECS)
+
+
+def _free_bytes() -> int:
+    disk = os.statvfs(".")
+    return disk.f_bavail * disk.f_frsize
 
 
 def _stop(server: int) -> None:
