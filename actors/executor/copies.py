@@ -28,7 +28,7 @@ from headrace.messages.base import Data, encode
 from headrace.messages.entries import Call, Failed, Hooked, Located, Outcome, Returned
 from headrace.messages.files import Files, Saved
 from headrace.messages.revision import Workspace
-from headrace.sandbox_agents.tree.scanning import TooLargeError
+from headrace.sandbox_agents.tree.scanning import ReadLeaf, TooLargeError
 from headrace.snapshots import archives
 from headrace.snapshots.caches import Scanner
 from headrace.snapshots.reading import Shelf, Snapshot
@@ -63,13 +63,16 @@ class _Marker(Data, frozen=True):
 
 
 class Copies:
-    def __init__(self, folders: Folders, shelf: Shelf, undoable: bool = True) -> None:
+    def __init__(self, folders: Folders, shelf: Shelf, undoable: bool = True, leaf: ReadLeaf | None = None) -> None:
         self._folders = folders
         self._shelf = shelf
         self._undoable = undoable
+        self._leaf = leaf
         self._recorder: Recorder | None = None
         self._lock = KeyedLock()
         self._savers: OrderedDict[str, Saver] = OrderedDict()
+        self._unwritten: dict[str, _Marker] = {}
+        """Markers for which the disk had no room. Without them, its outdated one leads to a restore."""
 
     async def around(
         self,
@@ -167,8 +170,9 @@ class Copies:
         seed = await self._shelf.blobs.get(self._shelf.space, workspace.seed) if from_seed and workspace.seed else None
         start = workspace.start if from_seed else None
         self._savers.pop(run, None)
+        self._unwritten.pop(run, None)
         folders.marker(run).unlink(missing_ok=True)
-        scanner, kept = Scanner(str(folders.workspace(run))), set[bytes]()
+        scanner, kept = self._scanner(run), set[bytes]()
 
         def prepare() -> None:
             if not ours:
@@ -213,8 +217,10 @@ class Copies:
             log.warning("The workspace of run %s cannot be saved: %s.", run, after.unsaved)
         saved = structs.replace(marker.saved, files=structs.replace(after, serial=after.serial + 1))
         marker = structs.replace(marker, saved=saved)
-        with suppress(OSError):  # On a full disk. With an outdated marker, the next call restores this snapshot.
+        try:
             self._mark(run, marker)
+        except OSError:
+            self._unwritten[run] = marker
         return marker
 
     async def _saver(self, run: str, files: Files) -> Saver:
@@ -225,8 +231,11 @@ class Copies:
             with suppress(DamagedError):
                 if files.space == self._shelf.space:
                     snapshot = await self._shelf.load(files.snapshot)
-            saver = await asyncio.to_thread(Saver, Scanner(str(self._folders.workspace(run))), self._shelf, snapshot)
+            saver = await asyncio.to_thread(Saver, self._scanner(run), self._shelf, snapshot)
         return self._keep(run, saver)
+
+    def _scanner(self, run: str) -> Scanner:
+        return Scanner(str(self._folders.workspace(run)), self._leaf)
 
     def _keep(self, run: str, saver: Saver) -> Saver:
         entries = sum(len(each.snapshot.items) for each in self._savers.values())
@@ -249,12 +258,15 @@ class Copies:
         return Shelf(self._shelf.blobs, files.space)
 
     def _marker(self, run: str) -> _Marker | None:
+        if run in self._unwritten:
+            return self._unwritten[run]
         return _read_marker(self._folders, run)
 
     def _mark(self, run: str, marker: _Marker) -> _Marker:
         draft = self._folders.marker(run).with_suffix(".draft")
         draft.write_bytes(encode(marker))
         draft.replace(self._folders.marker(run))
+        self._unwritten.pop(run, None)
         return marker
 
 

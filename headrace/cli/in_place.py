@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec import structs
 
-from headrace.actors.executor.claims import claim_folder
 from headrace.cli import output
 from headrace.cli.target import Target
 from headrace.client.files import Change, compared
@@ -79,6 +78,8 @@ def _show(target: Target, run: str, found: Sequence[Change]) -> None:
 
 
 def undo(target: Target, run: str | None, skip: bool, force: bool) -> int:
+    from headrace.actors.executor.claims import claim_folder
+
     data = target.data_folder
     record = record_of(data, run) if run else _latest(data)
     if record is None:
@@ -93,7 +94,7 @@ def undo(target: Target, run: str | None, skip: bool, force: bool) -> int:
     conflicts = {shown(path): why for path, why in sorted(done.plan.conflicts.items())}
     notes = [
         *([f"Some of its calls were not recorded, and are not undone: {record.gap}."] if record.gap else []),
-        *([f"The files that --force replaced are in {done.rescued}."] if done.rescued else []),
+        *([f"The files that it replaced or removed are in {done.aside}"] if done.aside else []),
         *(_of_commits(record) if done.is_done else []),
     ]
     named = _listed([f"  {path!r}: {why}" for path, why in conflicts.items()])

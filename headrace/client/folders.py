@@ -90,8 +90,8 @@ def _entries(folder: Path, prefix: str, ignored: set[Path]) -> Iterator[_Entry]:
 def _ignored(folder: Path) -> set[Path]:
     """A folder that is in no repository, or that its repository ignores whole, goes by its own `.gitignore` files."""
     listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    in_repository = (folder / ".git").exists() or _run(folder, "check-ignore", "-q", ".").returncode == 1
-    if in_repository:
+    is_below = any((above / ".git").exists() for above in folder.parents)
+    if (folder / ".git").exists() or (is_below and _run(folder, "check-ignore", "-q", ".").returncode):
         names = _git(folder, *listing)
     else:
         with TemporaryDirectory() as empty:

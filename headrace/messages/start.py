@@ -40,6 +40,9 @@ def check_start(start: Start) -> None:
         raise UsageError("A task's `start` needs exactly one of `files`, `archive`, `blobs` and `repository`.")
     if len(start.archive or b"") > MAX_PACKED_BYTES:
         raise UsageError(f"The task's archive has more than {MAX_PACKED_BYTES >> 20} MiB, the limit. Send less.")
+    for path in start.files or ():
+        if "\0" in path or path.rpartition("/")[2] in ("", "."):
+            raise UsageError(f"No starting file can be named {path[:200]!r}. Give a path such as src/app.py.")
     if start.ref is not None and not start.repository:
         raise UsageError("A `ref` needs a repository's URL. A folder is sent as it is.")
     if start.ref is not None and not _REF.fullmatch(start.ref):

@@ -3,6 +3,7 @@
 import os
 import stat
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from headrace.sandbox_agents.tree.nodes import Folder
@@ -95,7 +96,8 @@ class Scanner:
                 if index not in self._indexes:
                     self._indexes[index] = file.read(min(status.st_size, _MAX_INDEX_BYTES))
                 listed = self._indexes[index]
-                plain = listed.startswith(_PLAIN_INDEXES) and len(listed) == status.st_size
+                is_split = any(Path(self.root, os.fsdecode(index)).parent.glob("sharedindex.*"))
+                plain = listed.startswith(_PLAIN_INDEXES) and len(listed) == status.st_size and not is_split
                 self._tracked[path] = stamp, not plain or _has_folder(listed, b"/".join(below))
             return self._tracked[path][1]
         return False

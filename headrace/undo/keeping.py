@@ -10,9 +10,11 @@ from typing import NamedTuple
 import msgspec
 from blake3 import blake3
 
+from headrace import ids
 from headrace.errors import DamagedError, SetupError
 from headrace.sandbox_agents.tree.scanning import Stamp
 from headrace.snapshots.layers import Content, Directory, Item, Symlink
+from headrace.snapshots.restoring import remove
 
 State = Content | Directory | Symlink | None
 
@@ -66,6 +68,10 @@ def database(data: Path) -> Path:
     return data / "undo" / "undo.sqlite"
 
 
+def replaced_by_undo(data: Path, run: str) -> Path:
+    return data / "undo" / "replaced" / ids.key(run)
+
+
 @contextmanager
 def keeping(data: Path) -> Iterator["Keep"]:
     """One transaction, which is on disk when the block ends."""
@@ -88,6 +94,8 @@ def forget(data: Path, runs: Collection[str]) -> None:
     if database(data).exists():
         with keeping(data) as keep:
             keep.forget(runs)
+        for run in runs:
+            remove(replaced_by_undo(data, run))
 
 
 @dataclass(frozen=True, slots=True)

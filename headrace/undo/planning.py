@@ -34,12 +34,10 @@ class Plan:
     steps: dict[bytes, Edit] = field(default_factory=dict)
     """Each goes from its `new`, which is there now, to its `old`."""
     conflicts: dict[bytes, Conflict] = field(default_factory=dict)
-    overridden: list[bytes] = field(default_factory=list)
-    """The steps that were forced."""
 
 
 def look(keep: Keep, parents: Parents, path: bytes, expected: State) -> State:
-    """A file's content is kept, so nothing that an undo replaces is gone."""
+    """What is at the path now. A file's content is kept, for a merge and to be set aside."""
     try:
         inside, name = parents.of(path)
         stamp = stamp_of(os.lstat(name, dir_fd=inside))
@@ -75,7 +73,6 @@ def plan(keep: Keep, folder: str, edits: Edits, *, force: bool) -> Plan:
                 made.conflicts[path] = "its folder is gone"
             elif wanted != now:
                 made.steps[path] = Edit(wanted, now)
-                made.overridden += [path] if conflict else []
         _keep_folders_in_use(made, parents)
     return made
 
@@ -128,4 +125,3 @@ def _keep_folders_in_use(made: Plan, parents: Parents) -> None:
                 del made.steps[path]
                 if step.old or any(each.startswith(path + b"/") for each in made.conflicts):
                     made.conflicts[path] = "it holds files that the run did not make"
-    made.overridden = [path for path in made.overridden if path in made.steps]

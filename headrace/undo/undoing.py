@@ -1,17 +1,19 @@
 """Carrying out an undo. Its steps are stored first and each file is replaced whole, so it can stop anywhere."""
 
 import os
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 
 from headrace.errors import UsageError
-from headrace.sandbox_agents.tree.opening import open_folder
+from headrace.sandbox_agents.tree.opening import open_below, open_folder
 from headrace.snapshots.layers import Content, Directory, Symlink
 from headrace.snapshots.reading import shown
 from headrace.snapshots.restoring import Parents, remove_in
-from headrace.undo.keeping import Edit, Keep, database, keeping
+from headrace.undo.copying import lacks_copy
+from headrace.undo.keeping import Edit, Keep, keeping, replaced_by_undo
 from headrace.undo.planning import BYTECODE, DRAFT, OPEN_TO_OWNER, Plan, look, plan
 from headrace.undo.recording import Recorder
 
@@ -22,8 +24,8 @@ _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC
 class Undone:
     plan: Plan
     is_done: bool
-    rescued: Path | None = None
-    """The folder with the files that `force` replaced."""
+    aside: Path | None = None
+    """The folder with the files that were replaced or removed."""
 
 
 def undo(data: Path, run: str, folder: str, *, skip: bool = False, force: bool = False) -> Undone:
@@ -34,25 +36,32 @@ def undo(data: Path, run: str, folder: str, *, skip: bool = False, force: bool =
         made = plan(keep, folder, edits, force=force)
         if made.conflicts and not (skip or force):
             return Undone(made, is_done=False)
-        rescued = _rescue(keep, database(data).parent, run, made)
+        aside = _set_aside(keep, folder, replaced_by_undo(data, run), made.steps)
         keep.close(run, edits.keys() - made.conflicts.keys())
         keep.add(run, made.steps.items(), shown=False)
     with keeping(data) as keep:
         _carry_out(keep, folder, made.steps)
         keep.close(run, made.steps)
-    return Undone(made, True, rescued)
+    return Undone(made, True, aside)
 
 
-def _rescue(keep: Keep, below: Path, run: str, made: Plan) -> Path | None:
-    if not made.overridden:
+def _set_aside(keep: Keep, folder: str, below: Path, steps: dict[bytes, Edit]) -> Path | None:
+    """What the user saved while a command ran cannot be told from the run's work, so no file is just dropped."""
+    replaced = {path: step.new for path, step in steps.items() if isinstance(step.new, Content | Symlink)}
+    if not replaced:
         return None
-    folder = Path(mkdtemp(prefix=f"replaced-{run}-", dir=below))
-    for path in made.overridden:
-        if isinstance(state := made.steps[path].new, Content | Symlink):
-            (copy := folder / os.fsdecode(path)).parent.mkdir(parents=True, exist_ok=True)
-            with open_folder(str(copy.parent)) as inside:
-                _write(keep, inside, os.fsencode(copy.name), state)
-    return folder
+    below.mkdir(parents=True, exist_ok=True)
+    aside = Path(mkdtemp(prefix="", dir=below))
+    for path, state in replaced.items():
+        (copy := aside / os.fsdecode(path)).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(state, Symlink):
+            copy.symlink_to(os.fsdecode(state.target))
+        elif not lacks_copy(state):
+            copy.write_bytes(keep.get(state.digest))
+        elif state.size:
+            with open_below(folder, path) as source, copy.open("wb") as file:
+                shutil.copyfileobj(source, file)
+    return aside
 
 
 def _carry_out(keep: Keep, folder: str, steps: dict[bytes, Edit]) -> None:

@@ -53,7 +53,7 @@ def test_a_run_shows_its_diff_and_undo_keeps_what_the_user_did_between_turns_and
         "b.txt": "mine\n",
         "mine.txt": "never committed\n",
     }
-    assert done["notes"][0].endswith(f"git reset {git(project, 'rev-parse', 'HEAD~')[:12]}")
+    assert done["notes"][-1].endswith(f"git reset {git(project, 'rev-parse', 'HEAD~')[:12]}")
     assert "nothing to undo" in cli("undo", run).stdout
     assert "No run in place" in cli("undo", status=2).stderr
 

@@ -72,6 +72,11 @@ def test_a_folder_that_is_no_repository_goes_by_its_own_gitignore(tmp_path, arou
     assert sorted(unpacked(tmp_path / "sent", tmp_path / "copy")) == [".gitignore", "a"]
 
 
+def test_an_empty_folder_can_be_sent(tmp_path):
+    (tmp_path / "sent").mkdir()
+    assert unpacked(tmp_path / "sent", tmp_path / "copy") == {}
+
+
 LINK = {"type": tarfile.SYMTYPE, "linkname": "elsewhere"}
 
 
@@ -107,6 +112,7 @@ def test_a_bad_archive_is_refused(packed, problem, monkeypatch):
         ({"start": "file:///r"}, "https://"),
         ({"start": "git@site.test:r"}, "https://"),
         ({"start": Start(repository="https://site.test/r", ref="--all")}, "not a branch"),
+        ({"start": Start(files={"src/": ""})}, "can be named"),
         ({"start": Start()}, "exactly one"),
         ({"start": "absent"}, "no folder"),
         ({"start": Start(files={"a": ""}), "run_id": "r"}, "Only a new run"),

@@ -112,7 +112,7 @@ def test_force_sets_the_users_version_aside(folder):
     before = folder.state()
     folder.call("echo agent >src/deep/b")
     folder.user("echo mine >src/deep/b")
-    assert (folder.undo(force=True).rescued / "src/deep/b").read_text() == "mine\n"
+    assert (folder.undo(force=True).aside / "src/deep/b").read_text() == "mine\n"
     assert folder.state() == before
 
 
@@ -138,7 +138,8 @@ def test_a_moved_file_with_no_copy_is_never_removed_and_secrets_are_not_copied(f
     monkeypatch.setattr(copying, "MAX_FILE_BYTES", 1000)
     folder.user("seq 1000 >large; echo TOKEN=1 >.env")
     folder.call("seq 2000 >made", "maker")
-    assert list(folder.undo("maker").plan.steps) == [b"made"]
+    aside = folder.undo("maker").aside
+    assert (len((aside / "made").read_text().split()), (folder.path / "made").exists()) == (2000, False)
     folder.call("mv large moved")
     assert sorted(folder.undo(force=True).plan.conflicts) == [b"large", b"moved"]
     assert (folder.path / "moved").exists()
@@ -152,10 +153,10 @@ def test_runs_share_contents_and_forgetting_one_drops_only_its_own(folder):
     assert len(folder.kept()) == count + 1
     forget(folder.data, ["first"])
     assert b"\0\1" not in folder.kept()
-    folder.undo("second")
+    aside = folder.undo("second").aside
     assert (folder.path / "binary").read_text() == "one\n"
     forget(folder.data, ["second"])
-    assert not folder.kept()
+    assert (folder.kept(), aside.exists()) == ([], False)
 
 
 def test_a_merge_has_the_changes_of_both_sides_or_is_refused():
