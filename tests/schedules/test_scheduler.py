@@ -276,6 +276,8 @@ async def test_a_firing_that_no_host_prepares_fails_aloud(world):
     async with world.schedulers():
         await world.client.trigger("s", wait_secs=0)
         await world.history("s", "preparing")
+        orders = world.names.schedule("helper", "s", "prepare.>")
+        await eventually(lambda: world.bus.last(world.names.schedule_stream, orders))
         world.ahead += PREPARE_SECS + 1
         assert "has no host" in (await world.notices(1))[0]
     info = await world.bus.stream_info(world.names.schedule_stream, ">")
