@@ -46,6 +46,8 @@ async def keys(
     output.line('   accounts { include "accounts.conf" }')
     output.line("2. Start the server, or reload it twice: nats-server --signal reload")
     output.line(f"3. NATS_NKEY={folder}/admin.nk headrace provision --nats URL{target.flags}{''.join(options)}")
+    if "admin" in issued.new:
+        output.line(f"\nIf the server has runs already, they stay in the account that they are in. {_way_over(root)}")
 
 
 @command(app)
@@ -63,10 +65,15 @@ async def provision(
     from headrace.bus.reach import reach
     from headrace.store.deployment import open_bus
     from headrace.store.provisioning import provision
+    from headrace.subjects import Subjects
 
     root, pools, bridges = ids.checked_name("the root subject", target.root), _pools(pools), _bridges(bridges)
     async with reach(target.server(find=False)) as connection, open_bus(connection) as bus:
+        is_admin = bus.grants is not None and bus.grants.key == "admin"
+        index = await bus.stream_info(Subjects(root).index_stream) if is_admin else None
         done = await provision(bus, root, pools, bridges, replicas)
+    if is_admin and not (index and index["state"]["messages"]):
+        output.note(f"This account starts empty. Runs from before the keys are not in it. {_way_over(root)}")
     if target.json:
         output.json(done)
     else:
@@ -74,6 +81,14 @@ async def provision(
             f"Provisioned {root}: {len(done.created)} streams created, {len(done.changed)} changed. "
             f"Replicas: {done.replicas}. Pools: {', '.join(done.pools)}."
         )
+
+
+def _way_over(root: str) -> str:
+    """No key can see into another account, so all that can be done is to say so."""
+    return (
+        f"To keep them, stop the server, and in its store_dir put the folder jetstream/$G in the place of "
+        f"jetstream/{root.upper()}. For a cluster, see docs/keys.md."
+    )
 
 
 def _pools(given: list[str] | None) -> list[str]:

@@ -1,8 +1,10 @@
 import re
 
+import nats
 import pytest
 
 from headrace import Client
+from headrace.bus import jetstream
 from headrace.errors import SetupError, UnavailableError
 from tests.support.processes import free_port
 from tests.support.relay import relay_to
@@ -53,6 +55,17 @@ async def test_a_server_that_is_full_is_explained_and_waited_for(make_server, tm
         with pytest.raises(UnavailableError, match="may be full"):
             await client.submit("x" * (4 << 20))
     assert "JetStream takes no work" in caplog.text
+
+
+async def test_a_partition_is_not_taken_for_a_full_disk(server, monkeypatch):
+    monkeypatch.setattr(jetstream, "REQUEST_TIMEOUT_SECS", 0.1)
+    pinging = {"ping_interval": 0.01, "max_outstanding_pings": 10_000}
+    async with relay_to(server.port) as relay, await nats.connect(relay.url, **pinging) as connection:
+        bus = jetstream.Bus(connection, patience_secs=0.2)
+        await bus.open()
+        relay.to_client = lambda data: b""
+        with pytest.raises(UnavailableError, match="network to it may be down"):
+            await bus.api("INFO")
 
 
 async def test_the_client_goes_where_the_commands_do(server, monkeypatch, tmp_path):

@@ -12,6 +12,7 @@ from tests.support.waiting import wait_for
 def test_the_command_makes_private_seeds_and_prints_none(cli, tmp_path):
     printed = cli("keys", tmp_path / "keys", "--pool", "gpu", "--bridge", "Slack").stdout
     assert "headrace provision --nats URL --pool default --pool gpu --bridge slack" in printed
+    assert "put the folder jetstream/$G in the place of jetstream/HEADRACE" in printed
     public = printed + "".join((tmp_path / "keys" / name).read_text() for name in ("accounts.conf", "keys.json"))
     seeds = list((tmp_path / "keys").glob("*.nk"))
     assert {"admin", "executor-gpu", "bridge-slack"} < {file.stem for file in seeds}
@@ -58,9 +59,9 @@ def test_a_mistake_changes_nothing(tmp_path):
 
 
 def test_a_reload_adds_a_pool_and_shuts_out_a_replaced_key(tmp_path):
-    async def problem(key):
+    async def problem(key, opening=None):
         try:
-            async with keyed.client(key):
+            async with (opening or keyed.client)(key):
                 return ""
         except SetupError as error:
             return str(error)
@@ -71,7 +72,8 @@ def test_a_reload_adds_a_pool_and_shuts_out_a_replaced_key(tmp_path):
         (keyed.keys / "old.nk").write_text((keyed.keys / "submitter.nk").read_text())
         issue(keyed.keys, "headrace", ["executor-gpu"], replace=["submitter"])
         keyed.reload()
-        wait_for(lambda: "refused the credentials" in asyncio.run(problem("old")))
+        # A client that the reload cuts off would wait for its server to come back.
+        wait_for(lambda: "refused the credentials" in asyncio.run(problem("old", keyed.connection)))
         wait_for(lambda: not asyncio.run(problem("submitter")))
         keyed.reload()
         wait_for(lambda: "The pool gpu is not provisioned" in asyncio.run(problem("executor-gpu")))

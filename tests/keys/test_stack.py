@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
@@ -12,14 +14,16 @@ from headrace import Client
 from headrace.actors import Options, serve
 from headrace.agent.folder import load_agent
 from headrace.bus.keyring import issue
+from headrace.errors import SetupError
 from headrace.messages.wire import File
 from headrace.testing import call
 from tests.support.cluster import Cluster
 from tests.support.hosting import TOOLS
 from tests.support.keys import Keyed, KeyedServer, include_accounts
-from tests.support.waiting import lines, wait_for
+from tests.support.waiting import lines
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plain_nats.py"
+MODEL = ("--model", "openai/scripted")
 PROVIDER_KEY = "sk-provider-0123456789abcdef"
 LARGE = "0123456789" * 110_000
 SETTINGS = """
@@ -28,6 +32,7 @@ memory = "shared"
 code_execution = "sandbox"
 approval.require = ["note"]
 pools.executor = "gpu"
+verification = {{ test = ["test -f large.txt"], require = true }}
 [models.main]
 model = "openai/scripted"
 url = "{url}"
@@ -40,7 +45,8 @@ requests_per_minute = 60000
 def test_a_stack_works_with_each_process_on_its_own_key_and_stores_no_secret(cli, model, make_agent, tmp_path):
     settings = SETTINGS.format(url=model.env["OPENAI_BASE_URL"])
     agent = make_agent({"headrace.toml": settings, "tools/notes.py": TOOLS, "context/seed.txt": "seeded"})
-    notes, attachment = tmp_path / "notes", tmp_path / "attached.txt"
+    notes, attachment = tmp_path / "notes", tmp_path / "start/attached.txt"
+    attachment.parent.mkdir()
     attachment.write_text("attached " * 5000)
     model.script = [
         call("bash", command="cat seed.txt; env; head -c 600000 /dev/urandom > noise"),
@@ -56,7 +62,7 @@ def test_a_stack_works_with_each_process_on_its_own_key_and_stores_no_secret(cli
         return cli
 
     with KeyedServer(tmp_path, "executor-gpu") as keyed:
-        holding("admin")("provision", "--pool", "gpu")
+        keyed.provision(["gpu"])
         holding("operator")("publish", "--agent", agent)
         actors = [
             holding("supervisor").spawn("actor", "supervisor"),
@@ -68,18 +74,23 @@ def test_a_stack_works_with_each_process_on_its_own_key_and_stores_no_secret(cli
         for actor in actors:
             cli.ready(actor)
 
-        task = ("submit", "-", "--task-id", "t1", "--file", attachment, "--wait")
+        task = ("submit", "-", "--task-id", "t1", "--file", attachment, "--from", attachment.parent, "--wait")
         waiting = holding("submitter").json(*task, input="long " * 60_000, status=4)
         run = waiting["run_id"]
         assert "The key `submitter` may not read conversations" in cli("show", run, status=3).stderr
-        holding("operator")("approve", run)
 
-        async def result():
-            async with keyed.client("submitter") as client:
-                return await client.result("t1")
+        async def operate():
+            async with keyed.client("operator") as operator, keyed.client("submitter") as submitter:
+                await operator.wait(await operator.approve(run), 60)
+                result = await submitter.result("t1")
+                assert (result.response, result.verification.status) == (LARGE, "fresh")
+                assert run in str(await operator.sql("select run_id from runs"))
+                assert "executor" in {actor.kind for actor in await operator.actors()}
+                assert {"attached.txt", "large.txt"} < {file.path for file in await operator.files(run)}
+                assert await operator.fork(run) != run
+                assert await operator.retire(run)
 
-        wait_for(lambda: asyncio.run(result()).state != "waiting")
-        assert asyncio.run(result()).response == LARGE
+        asyncio.run(operate())
         assert lines(notes) == ["x"]
         told = [message["content"] for message in model.requests[-1].messages]
         assert "attached attached" in json.dumps(told[1]) and "long long" in json.dumps(told[1])
@@ -88,11 +99,6 @@ def test_a_stack_works_with_each_process_on_its_own_key_and_stores_no_secret(cli
 
         example = subprocess.run([sys.executable, EXAMPLE, "t1", "x"], env=keyed.env("submitter"), capture_output=True)
         assert json.loads(example.stdout)["run_id"] == run, example.stderr
-        assert run in cli("sql", "select * from runs").stdout
-        assert "executor" in cli("actors").stdout
-        assert "large.txt" in cli("files", run).stdout
-        cli("fork", run)
-        cli("retire", run)
 
     for actor in actors:
         assert "refuses this key" not in actor.err.read_text()
@@ -104,13 +110,33 @@ def test_a_stack_works_with_each_process_on_its_own_key_and_stores_no_secret(cli
         assert not any(secret.encode() in content for secret in secrets), file
 
 
-def test_up_and_run_work_on_one_key_that_cannot_create_streams(cli, model, tmp_path):
-    model.script = [call("bash", command="echo hello"), "Done."]
-    with KeyedServer(tmp_path) as keyed:
-        cli.env |= keyed.env("up")
-        assert "Run `headrace provision`" in cli("run", "Go.", "--model", "openai/scripted", status=3).stderr
-        keyed.provision()
-        assert cli.json("run", "Go.", "--model", "openai/scripted")["response"] == "Done."
+def test_a_server_takes_keys_and_keeps_its_runs_which_go_on_with_one_key(cli, model, server, tmp_path):
+    model.script = [call("bash", command="echo kept >f"), "Done.", call("bash", command="cat f"), "Again."]
+    run = cli.json("run", "Go.", "--nats", server.url, *MODEL)["run_id"]
+    server.kill()
+    issue(tmp_path / "keys", "headrace")
+    include_accounts(server.config)
+    server.start()
+    keyed = Keyed(tmp_path, server.url)
+
+    async def open_up():
+        async with keyed.client("up"):
+            pass
+
+    with pytest.raises(SetupError, match="Run `headrace provision`"):
+        asyncio.run(open_up())
+    cli.env |= keyed.env("admin")
+    assert "put the folder jetstream/$G in the place of jetstream/HEADRACE" in cli("provision").stderr
+
+    server.kill()
+    (accounts,) = tmp_path.glob("store-*/jetstream")
+    shutil.rmtree(accounts / "HEADRACE")
+    (accounts / "$G").rename(accounts / "HEADRACE")
+    server.start()
+    assert not cli("provision").stderr
+    cli.env |= keyed.env("up")
+    assert cli.json("run", "--resume", run, "More.", *MODEL)["response"] == "Again."
+    assert model.requests[-1].texts("tool")[-1].startswith("kept\n")
 
 
 @pytest.mark.asyncio
@@ -132,12 +158,14 @@ async def test_a_run_moves_among_executors_inside_and_outside_the_account(keyed,
         keyed.connection("approver") as approver,
         keyed.connection("executor-default") as outside,
         serve(inside.connection, Options(agent=agent, drain_secs=0), ["supervisor", "model"]),
+        AsyncExitStack() as first,
     ):
         await agent.publish(inside.deployment)
-        async with executor(outside, "first"):
-            waiting = await submitter.run("Go.", 30)
+        await first.enter_async_context(executor(outside, "first"))
+        waiting = await submitter.run("Go.", 30)
         results = await approver.subscribe("headrace.results")
         async with executor(inside.connection, "second"), executor(outside, "third"):
+            await first.aclose()
             answer = {"run_id": waiting.run_id, "request_id": waiting.requests[0].request_id, "approved": True}
             await approver.jetstream().publish("headrace.answers", json.dumps(answer).encode())
             assert json.loads((await results.next_msg(30)).data)["response"] == "Done."

@@ -94,8 +94,8 @@ def test_a_hook_gets_its_input_and_variables(box):
 
 def test_a_timeout_or_a_cancellation_ends_the_call_and_spares_earlier_jobs(box):
     box("sleep 300 & echo $! >ids")
-    late = box("setsid sleep 300 & echo $! >>ids; wait", timeout_secs=1)
-    assert late.is_error and late.text == "[Stopped after 1 s, with all that it started.]"
+    late = box("setsid sleep 300 & echo $! >>ids; wait", timeout_secs=0.3)
+    assert late.is_error and late.text == "[Stopped after 0.3 s, with all that it started.]"
     shown = []
     call = box.begin("sleep 300 & echo $! >>ids; echo begun; wait", show=shown.append)
     wait_for(lambda: shown == ["begun\n"])

@@ -32,7 +32,9 @@ tmp_dir = "{folder}/tmp"
 network_config_dir = "{folder}/networks"
 """
 _STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{folder}/graph"\nrunroot = "{folder}/run"\n'
-_NOT_COPIED = {"site-packages", "test", "idlelib", "tkinter"}
+_NOT_COPIED = re.compile(
+    r"site-packages|tests?|idlelib|tkinter|ensurepip|lib2to3|pydoc_data|distutils|_test.*\.so|config-.*|.*\.opt-\d\.pyc"
+)
 
 
 class Podman:
@@ -110,7 +112,7 @@ def write_root(archive, programs=(), folders=(), links=()):
         tar.add(shutil.which("busybox"), "bin/busybox")
         tar.addfile(_entry("tmp", type=tarfile.DIRTYPE, mode=0o1777))
         for folder in folders:
-            tar.add(folder, filter=lambda entry: None if Path(entry.name).name in _NOT_COPIED else entry)
+            tar.add(folder, filter=lambda entry: None if _NOT_COPIED.fullmatch(Path(entry.name).name) else entry)
         for file in sorted(files - {f"/{name}" for name in tar.getnames()}):
             tar.add(file)
         for link, target in links.items():

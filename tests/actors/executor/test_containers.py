@@ -15,6 +15,7 @@ from tests.support.waiting import wait_for
 MODEL = ("--model", "openai/scripted")
 EVERYTHING = """
 code_execution = "sandbox"
+verification = {{ test = ["test -f ~/server.py"], require = true }}
 [sandbox]
 backend = "container"
 image = "{image}"
@@ -44,7 +45,7 @@ def settings(image, engine="podman"):
     return f'code_execution = "sandbox"\n[sandbox]\nbackend = "container"\nimage = "{image}"\nengine = "{engine}"'
 
 
-def test_hooks_code_servers_and_setup_work_in_a_container(podman, engine, headrace_stack, make_agent):
+def test_hooks_code_servers_checks_and_setup_work_in_a_container(podman, engine, headrace_stack, make_agent):
     server = Path(__file__).parents[2].joinpath("support/mcp_server.py").read_text()
     folder = make_agent({"headrace.toml": EVERYTHING.format(image=podman.python), "context/server.py": server})
     script = [
@@ -54,7 +55,8 @@ def test_hooks_code_servers_and_setup_work_in_a_container(podman, engine, headra
         "done",
     ]
     stack = headrace_stack(script, folder)
-    assert stack.client.run("Work.").state == "completed"
+    result = stack.client.run("Work.")
+    assert (result.state, result.verification.status) == ("completed", "fresh")
     vetoed, from_code, from_server = stack.model.requests[-1].texts("tool")
     assert "No." in vetoed and from_code == "busybox\n" and "said" in from_server
 

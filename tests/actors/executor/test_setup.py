@@ -1,12 +1,19 @@
 """`[sandbox] setup`, through whole runs."""
 
+import json
 import shutil
+import subprocess
+import zipfile
+from base64 import b64encode
+from hashlib import sha256, sha512
+from pathlib import Path
 
 import pytest
 import tomlkit
 
 from headrace.actors.executor import setup_cache
 from headrace.testing import call
+from tests.sandbox_agents.programs import needs
 from tests.support.web import web  # noqa: F401
 
 # ruff: noqa: F811
@@ -32,9 +39,9 @@ class Work:
 
 @pytest.fixture
 def start(headrace_stack, make_agent):
-    def make(**policy):
-        files = {"headrace.toml": tomlkit.dumps({"sandbox": policy}), "context/lock": "1", "context/poison": "poison"}
-        return Work(headrace_stack, make_agent(files))
+    def make(context=(("lock", "1"), ("poison", "poison")), **policy):
+        files = {f"context/{name}": content for name, content in dict(context).items()}
+        return Work(headrace_stack, make_agent(files | {"headrace.toml": tomlkit.dumps({"sandbox": policy})}))
 
     return make
 
@@ -76,3 +83,74 @@ def test_a_failure_is_told_once_and_not_cached(start, caplog):
     assert work("rm lock; ln -s poison lock; ls", work.run) == "lock\npoison\n"
     work.lose_disk()
     assert "lock, of the `setup_files`, is not a plain file" in work("true", work.run)
+
+
+def test_beside_an_open_network_a_setups_credential_is_still_added(start, web, monkeypatch):
+    monkeypatch.setenv("TEST_TOKEN", "for-the-proxy")
+    work = start(
+        setup=(f"curl -sS -x ${{HTTPS_PROXY:?}} https://{web.api}/hello >got",),
+        setup_hosts=web.listed(web.api),
+        credentials={"api": {"host": web.api, "value": "${TEST_TOKEN}"}},
+        deny_network=False,
+    )
+    assert work(f"cat got; curl -s http://{web.address(web.site)}/hello") == "hello\n" * 2
+    assert web.requests[-2][2]["Authorization"] == "for-the-proxy"
+
+
+def npm_project(web, tmp_path):
+    """Its own install script needs a source file."""
+    needs("npm")
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/package.json").write_text('{"name": "tiny", "version": "1.0.0"}')
+    subprocess.run(["tar", "czf", web.root / "tiny.tgz", "package"], cwd=tmp_path, check=True)
+    integrity = "sha512-" + b64encode(sha512((web.root / "tiny.tgz").read_bytes()).digest()).decode()
+    tiny = {"version": "1.0.0", "resolved": f"http://{web.site}/tiny.tgz", "integrity": integrity}
+    own = {"dependencies": {"tiny": "1.0.0"}}
+    files = {
+        "package.json": json.dumps(own | {"scripts": {"postinstall": "cp source built"}}),
+        "package-lock.json": json.dumps({"lockfileVersion": 3, "packages": {"": own, "node_modules/tiny": tiny}}),
+        ".npmrc": f"registry=http://{web.site}/\naudit=false\nupdate-notifier=false\n",
+        "source": "made\n",
+    }
+    return files, {"setup": ("npm ci",)}, "test -d node_modules/tiny && cat built"
+
+
+def uv_project(web, tmp_path):
+    if not (uv := shutil.which("uv") or shutil.which("uv", path=Path(__file__).parents[3] / ".tools/uv/bin")):
+        pytest.skip("uv is not installed")
+    with zipfile.ZipFile(path := web.root / "tiny-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tiny.py", "print('made')")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    index, digest = f"http://{web.site}/simple", sha256(path.read_bytes()).hexdigest()
+    own = {"name": "own", "version": "1"}
+    needed = {"dependencies": [{"name": "tiny"}], "metadata": {"requires-dist": [{"name": "tiny"}]}}
+    wheels = [{"url": f"http://{web.site}/{path.name}", "hash": f"sha256:{digest}"}]
+    tiny = {"name": "tiny", "version": "1", "source": {"registry": index}, "wheels": wheels}
+    python = {"requires-python": ">=3.8"}
+    files = {
+        "pyproject.toml": tomlkit.dumps({"project": own | python | {"dependencies": ["tiny"]}}),
+        "uv.lock": tomlkit.dumps(
+            {"version": 1, **python, "package": [own | {"source": {"virtual": "."}} | needed, tiny]}
+        ),
+        "uv.toml": f'index-url = "{index}"\npython-downloads = "never"',
+    }
+    folder = Path(uv).resolve().parent
+    policy = {"env": {"PATH": f"{folder}:/usr/bin:/bin"}, "readable_roots": (str(folder),)}
+    return files, {"setup": ("uv sync --locked",), **policy}, ".venv/bin/python -m tiny"
+
+
+@pytest.mark.parametrize("project", [npm_project, uv_project])
+def test_what_a_known_installer_downloads_is_cached_with_no_setup_files(start, web, tmp_path, project):
+    files, policy, look = project(web, tmp_path)
+    work = start(files, setup_hosts=web.listed(web.site), **policy)
+    web.requests.clear()
+    assert [work(look), work(look)] == ["made\n"] * 2
+    assert len(web.requests) == 1
+
+
+def test_a_download_ahead_that_fails_leaves_the_commands_to_run(start):
+    files = {"uv.lock": "", "pyproject.toml": "", "rc": 'uv() { echo "$@" >ran; }'}
+    work = start(files, setup=("uv sync",), env={"BASH_ENV": "./rc", "PATH": "/nowhere"})
+    assert work('read -r line <ran; echo "$line"') == "sync\n"
