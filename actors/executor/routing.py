@@ -4,7 +4,7 @@ All executors of a pool pull from the same two consumers. Whoever gets an order 
 
 - An order for a run with no home is served by whoever pulled it, and is pulled only while there is capacity.
 - Any other goes to the run's home, and waits there for capacity.
-- If the home is gone or drains, it goes to the run's heir. A run in place has none, and waits.
+- If the home is gone, drains or has lost its data folder, the order goes to the run's heir. A run in place has none.
 - An order that a live executor has claimed goes back to that one, whatever became of its lease.
 """
 
@@ -17,6 +17,7 @@ from msgspec import structs
 
 from headrace import ids
 from headrace.actors.executor.capacity import Capacity
+from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.peers import Peers
 from headrace.actors.executor.roster import heirs
 from headrace.actors.site import Site
@@ -42,6 +43,7 @@ class Router:
         self.peers = Peers(site, home, self._accepts)
         self._site = site
         self._data = data
+        self._locks = Folders(data).lock(site.options.pools.executor).parent
         self._draining = site.driver.draining
         self._trouble = None if site.options.only_run else self._look_at_disk()
 
@@ -73,7 +75,7 @@ class Router:
             await self.leave_to(home, delivery, entry)
             await self._bequeath(delivery, entry)
         if not (self._accepts(run) and await self.capacity.enter(run)):
-            if self._draining.is_set():
+            if self._is_leaving():
                 await self._bequeath(delivery, entry)
             raise NotYet(self.peers.beat_secs)
         try:
@@ -108,12 +110,17 @@ class Router:
 
     def _look_at_disk(self) -> str | None:
         try:
+            self._locks.stat()
             return disk_shortage(self._data)
         except OSError as error:
-            return f"The data folder {self._data} cannot be used: {error.strerror}."
+            return f"The data folder {self._data} cannot be used: {error.strerror}. Restart the executor."
+
+    def _is_leaving(self) -> bool:
+        """The private pool of a `headrace run` command has nobody to leave a run to."""
+        return self._draining.is_set() or not (self._locks.is_dir() or self._site.options.only_run)
 
     def _accepts(self, run: str) -> bool:
-        return not self._draining.is_set() or self.capacity.has(run)
+        return self.capacity.has(run) or not self._is_leaving()
 
 
 def _files(entry: Entry) -> tuple[str, Workspace]:

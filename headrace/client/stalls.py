@@ -107,6 +107,8 @@ class Lookout:
         if executors and not working:
             return Stall("executor", f"Every executor of the pool {pool} is draining.", start)
         if home := next((each for each in working if each.home == (run.home or turn.plan.workspace.home)), None):
+            if home.trouble and not _is_full(home):
+                return Stall("capacity", f"Its executor, {home.name}, has not taken the call. {home.trouble}", start)
             problem = f"Its executor, {home.name}, is at its capacity of {home.capacity}, so the call waits its turn."
             return Stall("capacity", problem, "headrace actors") if _is_full(home) else None
         if working and all(each.trouble or _is_full(each) for each in working):

@@ -1,6 +1,7 @@
 """Several executors in one pool, each with a connection and a data folder of its own."""
 
 import asyncio
+import shutil
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import msgspec
@@ -160,6 +161,21 @@ async def test_a_call_survives_the_loss_of_its_lease_and_a_restart_of_the_server
         pool.release(run)
         await pool.client.wait(ticket, 60)
         assert await pool.servers(run) == {"a"}
+
+
+async def test_a_run_leaves_an_executor_that_has_lost_its_data_folder(server, model, tmp_path):
+    model.script = [call("bash", command="echo kept >f"), "Done."]
+    async with pool_of("a", server, model, tmp_path) as pool:
+        run = (await pool.client.run("Go.", 30)).run_id
+        shutil.rmtree(tmp_path / "a")
+        (tmp_path / "a").mkdir()  # As when a disk is unmounted.
+        replies = iter([call("bash", command="cat f"), "Done."])
+        model.script = lambda _: next(replies)
+        ticket = await pool.client.submit("Again.", run_id=run)
+        assert "cannot be used" in (await pool.stall(run)).problem
+        await pool.join("b")
+        assert (await pool.client.wait(ticket, 30)).state == "completed"
+    assert model.requests[-1].texts("tool")[-1].startswith("kept\n")
 
 
 SHEET = "---\ndescription: Writes.\ntools: bash\n---\nWrite."
