@@ -101,7 +101,7 @@ class Tools:
         except msgspec.ValidationError as error:
             if isinstance(order, CallTool):
                 return Returned(order.call, invalid_arguments(error), True, home=self._home, invalid=True)
-        end_jobs = partial(self._in_sandbox, job, self._spec(job.run, workspace), wire.Close(), 0)
+        end_jobs = partial(self._end_jobs, job.run)
         on_files = partial(self._on_files, job, order, workspace, arguments)
         is_read = isinstance(order, CallTool) and arguments is not None
         set_up = partial(self._setups.before, job, workspace, on_files, is_read=is_read)
@@ -111,8 +111,9 @@ class Tools:
             return await self._copies.around(job.run, order, workspace, end_jobs, set_up, clone)
 
     async def _end_jobs(self, run: str) -> None:
-        with suppress(SandboxLostError):
-            await self._link.perform(run, self._spec(run, Workspace()), wire.Close(), 0, lambda _: None)
+        with suppress(SandboxLostError, SetupError):  # Without a sandbox process there are none.
+            spec = self._specs.spec(run, self._specs.ceiling, in_place=False)
+            await self._link.perform(run, spec, wire.Close(), 0, lambda _: None)
 
     async def _on_files(
         self, job: Job, order: CallTool | CallHook | Locate, workspace: Workspace, arguments: builtin.Arguments | None
@@ -158,7 +159,7 @@ class Tools:
         self,
         job: Job,
         spec: wire.Spec,
-        work: wire.Action | wire.Close | RunPython,
+        work: wire.Action | RunPython,
         timeout_secs: float,
         *,
         shown: bool = True,
