@@ -147,9 +147,12 @@ async def compared(pairs: Iterable[tuple[bytes, patches.Side, patches.Side]], *r
         needed = [file for pair in wanted if (file := pair[side])]
         contents.update(zip((file.digest for file in needed), await read(needed), strict=True))
 
+    def info(at: bytes, side: patches.Side) -> FileInfo | None:
+        return _info(at, side) if side else None
+
     def changes() -> tuple[Change, ...]:
         return tuple(
-            Change(shown(at), old and _info(at, old), new and _info(at, new), patches.patch(at, old, new, contents))
+            Change(shown(at), info(at, old), info(at, new), patches.patch(at, old, new, contents))
             for at, old, new in differing
         )
 

@@ -92,12 +92,12 @@ class _Sight:
         found = dict.fromkeys(() if self._tree else seen) | dict(walk(self._tree, tree))
         for path, item in found.items():
             if not isinstance(item, File) and item != (seen[path].item if path in seen else None):
-                news[path] = item and Seen(item, None)
+                news[path] = Seen(item, None) if item else None
         keep.see(self._folder, news)
         changes = {}
         for path, now in news.items():
             before = seen.pop(path, None)
-            changes[path] = before and before.item, now and now.item
+            changes[path] = before.item if before else None, now.item if now else None
             if now:
                 seen[path] = now
         self._tree = tree

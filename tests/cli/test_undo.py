@@ -62,7 +62,8 @@ def test_a_run_shows_its_diff_and_undo_keeps_what_the_user_did_between_turns_and
 def test_a_call_that_was_cut_short_is_undone_but_only_by_force_if_nobody_saw_its_end(cli, model, project, killed):
     model.script = [call("bash", command="echo half >b.txt; touch began; sleep 300")]
     process = cli.spawn("run", "Go.", "--workspace", project, "--drain-secs", 0, *MODEL)
-    wait_for((project / "began").exists)
+    wait_for(lambda: (project / "began").exists() or process.poll() is not None)
+    assert process.poll() is None, process.err.read_text()
     assert "Another run is working" in cli("undo", status=2).stderr
     process.send_signal(9 if killed else 2)
     process.wait()
