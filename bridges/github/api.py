@@ -31,6 +31,7 @@ GRANTS: dict[Purpose, dict[str, str]] = {
 PAGE = 100
 
 _JSON = "application/vnd.github+json"
+_MOST_CLONES = 16
 _JWT_SECS = 5 * 60
 _TOKEN_SECS = 50 * 60
 """One lasts an hour, and must outlast the step that takes it."""
@@ -60,6 +61,7 @@ class _Token(Struct):
 class Api:
     def __init__(self, http: aiohttp.ClientSession, credentials: Credentials, pace_secs: float = 0) -> None:
         self.credentials = credentials
+        self.clones = asyncio.Semaphore(_MOST_CLONES)
         self._http = http
         self._pace_secs = pace_secs
         self._headers = {"User-Agent": f"headrace/{version('headrace')}", "X-GitHub-Api-Version": "2022-11-28"}

@@ -13,13 +13,14 @@ from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
 from typing import IO
 
-from headrace.bridges.chat import PermanentError, TemporaryError
+from headrace.bridges.chat import PermanentError, RateLimitedError, TemporaryError
 from headrace.bridges.github.api import Api, Purpose
 from headrace.errors import SetupError
 
 MOST_SECS = 100
 """For all that is done with one clone. The engine gives a step 120."""
 
+_BUSY_SECS = 3
 _LEAST_VERSION = 2, 38
 _SETTINGS = {
     "core.hooksPath": os.devnull,
@@ -85,9 +86,12 @@ class Clone:
 @asynccontextmanager
 async def cloning(api: Api, repository: str) -> AsyncIterator[Clone]:
     """An empty repository for the length of the block."""
-    author, folder = (await api.app()).login, Path(mkdtemp(prefix="headrace-github-"))
+    author = (await api.app()).login
+    if api.clones.locked():
+        raise RateLimitedError(_BUSY_SECS)
+    folder = Path(mkdtemp(prefix="headrace-github-"))
     try:
-        async with asyncio.timeout(MOST_SECS):
+        async with api.clones, asyncio.timeout(MOST_SECS):
             clone = Clone(api, repository, folder, author)
             clone.folder.mkdir()
             await clone.git("init", "-q", "--template=")

@@ -134,6 +134,24 @@ def test_the_runs_git_folder_workflows_and_secrets_go_nowhere_and_the_token_is_i
         assert not [secret for secret in world.double.secrets if secret.encode() in path.read_bytes()]
 
 
+def test_what_the_run_never_had_stays_in_the_commit_and_the_text_says_so(world):
+    project = Project(world, FILES | {".env": "PORT=1\n", "folder/inner.txt": "", "ü/é.txt": ""})
+    project.turn("rm -r folder; echo x > folder; echo x > ü/é.txt; echo x > ':(odd)*'; echo x > .gitignore")
+    (pull,) = project.pulls
+    assert [line[0] for line in project.changes(pull)] == ["M", "A", "A", "D", "M"]
+    assert "It differs in `.env`." in pull["body"]
+
+
+def test_a_cancelled_turn_pushes_nothing(project, world):
+    world.paused.add(command := "echo x > half.txt")
+    project.github.say(project.issue, f"shell {command}")
+    wait_for(lambda: command in world.held)
+    project.github.say(project.issue, "/cancel", mention=False)
+    assert "Nothing is pushed" in world.reply(project.issue, "Cancelled").text
+    world.paused.clear()
+    assert project.git("branch", "--list", "headrace/*") == []
+
+
 def test_failed_checks_are_stated(project):
     project.turn(": > app.txt")
     assert "Verification of the run's files: **failed**" in project.pulls[0]["body"]

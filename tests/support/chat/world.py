@@ -37,6 +37,8 @@ class World:
         """A result for this channel is there before the bridge first starts."""
         self.released = set()
         self.held = set()
+        self.paused = set()
+        """Commands after which the model is held."""
         self.settings = f"""
             approval.require = ["note"]
             [bridges.{double.name}]
@@ -89,6 +91,9 @@ class World:
         said = [found for text in request.texts("user") if (found := _ORDER.search(text))]
         verb, rest = said[-1].groups()
         if request.messages[-1]["role"] == "tool":
+            while rest in self.paused:
+                self.held.add(rest)
+                await asyncio.sleep(0.01)
             link = "".join(f" See [this](attach:{path})." for path in rest.split()) if verb == "write" else ""
             return f"Tool said: {request.texts('tool')[-1]}{link}"
         while verb == "hold" and rest not in self.released:
