@@ -50,6 +50,8 @@ class Host:
     """Where the HTTP API keeps the token that it made, if it uses one."""
     url: str | None = None
     """Where the listener is, once it is up. There is none unless a bridge added a route."""
+    console_link: Callable[[str], str] | None = None
+    """From a URL of the listener to a link that opens the web console, if that is served."""
     troubles: dict[str, str] = field(default_factory=dict)
     """Why a bridge cannot hear its platform at the moment, by the bridge's name."""
 
@@ -96,8 +98,12 @@ async def serve(
     authenticate: "Authenticator | None" = None,
     authorize_trigger: "Authenticator | None" = None,
     drain_secs: float = 3,
+    any_port: bool = False,
 ) -> AsyncIterator[Host]:
-    """Run bridges for the length of the block. Each is a kind, or a `start` of your own."""
+    """Run bridges for the length of the block. Each is a kind, or a `start` of your own.
+
+    With `any_port`, a free port takes the place of one that is in use.
+    """
     address = parse_address(http or DEFAULT_ADDRESS)
     starts: list[Start] = [module_of(each).start if isinstance(each, str) else each for each in bridges]
     driver = Driver(client.deployment.bus, _LEASE_SECS)
@@ -109,7 +115,7 @@ async def serve(
                 await stack.enter_async_context(start(host))
             if starts:
                 if host.app.router.routes():
-                    await stack.enter_async_context(_listening(host, drain_secs))
+                    await stack.enter_async_context(_listening(host, drain_secs, any_port))
                 await driver.start()
             yield host
         finally:
@@ -123,7 +129,7 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 
 @asynccontextmanager
-async def _listening(host: Host, drain_secs: float) -> AsyncIterator[None]:
+async def _listening(host: Host, drain_secs: float, any_port: bool) -> AsyncIterator[None]:
     from aiohttp import web
 
     # No access log, and no word of a malformed request: a path, a query or a header can hold a secret.
@@ -134,7 +140,12 @@ async def _listening(host: Host, drain_secs: float) -> AsyncIterator[None]:
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *host.address).start()
+            try:
+                await web.TCPSite(runner, *host.address).start()
+            except OSError:
+                if not any_port:
+                    raise
+                await web.TCPSite(runner, host.address[0], 0).start()
         except (OSError, UnicodeError) as error:
             where = ":".join(map(str, host.address))
             raise SetupError(f"Cannot listen on {where}: {error}. Choose another address with --http.") from None

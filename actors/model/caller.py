@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from dataclasses import replace as changed
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from headrace.messages.base import encode
 from headrace.messages.behaviour import Generation
 from headrace.messages.config import Config, Endpoint
 from headrace.messages.entries import CallModel, Failed, Replied
+from headrace.messages.history import Setback
 from headrace.messages.output import parse_output
 from headrace.messages.revision import Revision
 from headrace.run.state import Run, Turn
@@ -50,6 +52,8 @@ class Question:
     live: Watcher | None
     request: Request | None = None
     """What to send in place of the conversation."""
+    setbacks: list[Setback] = field(default_factory=list)
+    """Filled while it is asked."""
 
     @property
     def generation(self) -> Generation:
@@ -117,6 +121,8 @@ class Caller:
                 ):
                     return Failed(question.order.call, error.reason, str(error))
                 errors.append(error)
+                if model != models[-1]:
+                    question.setbacks.append(Setback(model or "", time.time(), str(error)))
         return Failed(question.order.call, errors[0].reason, " A fallback failed too: ".join(map(str, errors)))
 
     async def _summarise(self, question: Question, target: Target, has_fallback: bool) -> Replied:
@@ -182,7 +188,7 @@ class Caller:
     ) -> Replied:
         call, plan = question.order.call, question.turn.plan
         if not (caps := plan.daily_caps):
-            return await self._sender.send(call, target, request, live, has_fallback=has_fallback)
+            return await self._sender.send(call, target, request, live, question.setbacks, has_fallback=has_fallback)
         if not prices.is_known(target):
             raise ModelError(
                 "cost_unknown",
@@ -192,7 +198,7 @@ class Caller:
         async with AsyncExitStack() as held:
             for agent, cap_usd in caps.items():
                 await held.enter_async_context(self._limits.within_day(agent, cap_usd))
-            replied = await self._sender.send(call, target, request, live, has_fallback=has_fallback)
+            replied = await self._sender.send(call, target, request, live, question.setbacks, has_fallback=has_fallback)
             if (cost_usd := replied.usage.cost_usd) is None:
                 cost_usd = prices.estimate(target, len(request.messages) + len(request.tools), len(encode(replied)))
             for agent in caps:

@@ -15,6 +15,7 @@ from headrace.actors.model.diagnosis import diagnose
 from headrace.actors.model.errors import AttemptError, ModelError
 from headrace.actors.model.target import Target
 from headrace.actors.model.throttle import Throttle
+from headrace.messages.history import Setback
 
 log = logging.getLogger("headrace")
 
@@ -36,7 +37,10 @@ _AGAIN = "%s Asking again in %.1f s."
 class Retries:
     """One call's failed attempts. Those that met a 429 are counted apart, and spend none of `max_retries`."""
 
-    def __init__(self, target: Target, throttle: Throttle, since: float, has_fallback: bool) -> None:
+    def __init__(
+        self, target: Target, throttle: Throttle, since: float, has_fallback: bool, setbacks: list[Setback]
+    ) -> None:
+        self._setbacks = setbacks
         self._target = target
         self._throttle = throttle
         self._since = since
@@ -64,14 +68,18 @@ class Retries:
             if asked >= left or self._refusals >= MAX_REFUSALS:
                 raise self._throttled()
             log.log(logging.WARNING if self._throttle.users == 1 else logging.DEBUG, _AGAIN, found.cause, secs)
-            return min(secs, left)
+            return self._noted(found.cause, min(secs, left))
         if self._retries >= self._target.endpoint.max_retries:
             tried = f" It was asked {self._retries + 1} times." if self._retries else ""
             raise ModelError(found.reason, f"{found.cause}{tried} {found.fix}")
         secs = _backoff_secs(self._retries, asked)
         self._retries += 1
         log.warning(_AGAIN, found.cause, secs)
-        return secs
+        return self._noted(found.cause, secs)
+
+    def _noted(self, cause: str, wait_secs: float) -> float:
+        self._setbacks.append(Setback(self._target.model, time.time(), cause, round(wait_secs, 3)))
+        return wait_secs
 
     def _throttled(self) -> ModelError:
         limit = f"A call waits {self._patience_secs:g} s for it (`throttled_secs`), or {MAX_REFUSALS} tries."

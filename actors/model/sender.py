@@ -15,6 +15,7 @@ from headrace.actors.model.retries import Retries
 from headrace.actors.model.target import Target
 from headrace.actors.model.throttle import Throttle, Throttles
 from headrace.messages.entries import Replied
+from headrace.messages.history import Setback
 
 
 class Watcher(Protocol):
@@ -31,10 +32,12 @@ class Sender:
     async def aclose(self) -> None:
         await self._direct.close()
 
-    async def send(self, call: str, target: Target, request: Request, live: Watcher, *, has_fallback: bool) -> Replied:
+    async def send(
+        self, call: str, target: Target, request: Request, live: Watcher, setbacks: list[Setback], *, has_fallback: bool
+    ) -> Replied:
         slots = target.endpoint.max_concurrent
         with self._throttles.of(target) as throttle:
-            tries = Retries(target, throttle, monotonic(), has_fallback)
+            tries = Retries(target, throttle, monotonic(), has_fallback, setbacks)
             while True:
                 async with self._limits.slot(target, slots) if slots else nullcontext():
                     await self._enter(target, throttle, tries)

@@ -16,6 +16,7 @@ from tempfile import NamedTemporaryFile
 from aiohttp import web
 
 from headrace.bridges.hosting import Host
+from headrace.bridges.http.passes import Passes
 from headrace.bridges.http.problems import ApiError
 from headrace.errors import SetupError
 
@@ -40,6 +41,7 @@ class Access:
             if not (function is None or callable(function)):
                 raise SetupError(f"`{option}` must be a function from a request to its principal, or to None.")
         self._token = b"" if self._authenticate else _token(host).encode()
+        self._passes = Passes(self._token)
 
     def check_site(self, request: web.Request) -> None:
         """A page whose name was rebound to this machine still sends that name, and any other page its origin."""
@@ -54,7 +56,7 @@ class Access:
     async def principal(self, request: web.Request) -> str | None:
         """Who calls. None is the holder of the token, who may speak for anyone."""
         if self._authenticate is None:
-            if not has_token(request, self._token):
+            if not (has_token(request, self._token) or self._passes.is_session(_bearer(request))):
                 raise ApiError(
                     "unauthorized",
                     f"Send `Authorization: Bearer TOKEN`, with HEADRACE_TOKEN or else the data folder's {TOKEN_FILE}.",
@@ -63,6 +65,19 @@ class Access:
         if not (named := await named_by(self._authenticate, request, "authenticate")):
             raise ApiError("unauthorized", "The agent's authenticator refused this request.")
         return named
+
+    def link(self, url: str) -> str:
+        """To the console. It signs in, unless that is the authenticator's business."""
+        return url if self._authenticate else self._passes.link(url)
+
+    def session(self, request: web.Request, code: str | None) -> str:
+        if self._authenticate:
+            raise ApiError("refused", "The agent has its own authenticator. Send what that takes with each request.")
+        if code is None and not has_token(request, self._token):
+            raise ApiError("unauthorized", f"That is not the token: HEADRACE_TOKEN, or the data folder's {TOKEN_FILE}.")
+        if code is not None and not self._passes.spend(code):
+            raise ApiError("unauthorized", "This link is used up or too old. `headrace console` prints a new one.")
+        return self._passes.issue("session")
 
     def _is_ours(self, authority: str) -> bool:
         if not (found := _AUTHORITY.fullmatch(authority)):
@@ -74,9 +89,13 @@ class Access:
         return True
 
 
-def has_token(request: web.Request, token: bytes) -> bool:
+def _bearer(request: web.Request) -> str:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    return hmac.compare_digest(given.strip().encode(errors="replace"), token) and scheme.lower() == "bearer"
+    return given.strip() if scheme.lower() == "bearer" else ""
+
+
+def has_token(request: web.Request, token: bytes) -> bool:
+    return hmac.compare_digest(_bearer(request).encode(errors="replace"), token)
 
 
 async def named_by(function: Callable[[web.Request], object], request: web.Request, option: str) -> str | None:
@@ -89,6 +108,15 @@ async def named_by(function: Callable[[web.Request], object], request: web.Reque
     if not isinstance(named, str) or len(named) > _MAX_PRINCIPAL_CHARS:
         raise TypeError(f"`{option}` must return None, or a name of up to {_MAX_PRINCIPAL_CHARS} characters.")
     return named
+
+
+def existing_token(data: Path) -> str:
+    """That of a server which was started with this data folder and environment."""
+    if token := os.environ.get("HEADRACE_TOKEN", "").strip():
+        return token
+    if not os.access(data / TOKEN_FILE, os.R_OK):
+        raise SetupError(f"Cannot read a token from {data / TOKEN_FILE}. Set HEADRACE_TOKEN to the server's.")
+    return _kept(data / TOKEN_FILE)
 
 
 def _token(host: Host) -> str:

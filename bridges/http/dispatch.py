@@ -10,7 +10,6 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from headrace.bridges.http.access import Access
 from headrace.bridges.http.problems import ApiError, response_to
 from headrace.bridges.http.routes import Api, Caller, Route
 from headrace.messages.base import encode
@@ -24,14 +23,14 @@ _SAFE_HEADERS = {
 }
 
 
-def application(api: Api, access: Access) -> web.Application:
+def application(api: Api) -> web.Application:
     """One of its own, so that nothing here touches the webhooks on the same listener."""
     app = web.Application(middlewares=[_with_problems])
     app.on_response_prepare.append(_add_safe_headers)
     app.on_shutdown.extend((api.waits.stop, api.streams.stop))
     for route in sorted(api.routes, key=lambda route: route.path):
         pattern = re.sub(r"{(\w+)}", r"{\1:[^/]+}", route.path)
-        app.router.add_route(route.method, pattern, partial(_serve, api, access, route))
+        app.router.add_route(route.method, pattern, partial(_serve, api, route))
     return app
 
 
@@ -47,11 +46,11 @@ async def _add_safe_headers(_: web.Request, response: web.StreamResponse) -> Non
     response.headers.update(_SAFE_HEADERS)
 
 
-async def _serve(api: Api, access: Access, route: Route, request: web.Request) -> web.StreamResponse:
+async def _serve(api: Api, route: Route, request: web.Request) -> web.StreamResponse:
     caller = Caller(api, request, None)
     if not route.open:
-        access.check_site(request)
-        caller.principal = await access.principal(request)
+        api.access.check_site(request)
+        caller.principal = await api.access.principal(request)
     types = route.types
     given = {name: _converted(request.match_info[name], types[name], f"`{name}`") for name in route.path_names}
     if "query" in types:

@@ -21,6 +21,7 @@ from aiohttp import web
 
 from headrace import ids
 from headrace.bridges.hosting import Host
+from headrace.bridges.http.access import Access
 from headrace.bridges.http.holds import Holds
 from headrace.bridges.http.problems import ApiError, Code
 from headrace.client import Client
@@ -86,6 +87,7 @@ class Api:
     """What all requests share."""
 
     host: Host
+    access: Access
     routes: tuple[Route, ...]
     waits: Holds
     streams: Holds

@@ -16,6 +16,17 @@ class ToolCall(Data, frozen=True):
     provider_data: dict[str, Any] | None = None
 
 
+class Setback(Data, frozen=True):
+    """A request that failed within a model call."""
+
+    model: str
+    at: float
+    """When it failed, in Unix seconds."""
+    error: str
+    wait_secs: float | None = None
+    """Before the same model was asked again. None if the call went on to a fallback."""
+
+
 class Replied(Tagged, frozen=True, tag="replied"):
     """The model's whole reply."""
 
@@ -31,6 +42,7 @@ class Replied(Tagged, frozen=True, tag="replied"):
     """In a turn with an output schema: the answer's value, checked against that."""
     output_error: str | None = None
     """Or else, why the answer does not fit."""
+    setbacks: tuple[Setback, ...] = ()
 
 
 class ToolResult(Data, frozen=True):

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from headrace.client.stalls import Stall
+from headrace.messages.history import Setback
 from headrace.messages.posts import Undelivered
 from headrace.messages.wire import Command, Request, Result, State, Usage
 from headrace.run.outcomes import CallEnd, RequestEnd
@@ -34,6 +35,8 @@ class CallView(Struct, kw_only=True):
     child_run_id: str | None = None
     restored: str | None = None
     """Set if the run's files had to be restored for this call, as after a failover."""
+    setbacks: tuple[Setback, ...] = ()
+    """The requests that failed within a model call, and were followed by a retry or a fallback."""
 
 
 class StepView(Struct, kw_only=True):
