@@ -18,7 +18,6 @@ from headrace.bridges.github.places import Spot
 from headrace.bridges.github.turns import Stage, Workspace, moment, stages
 from headrace.client import Client
 from headrace.messages.base import FORMAT, Data
-from headrace.messages.entries import Submitted
 from headrace.messages.wire import Result
 from headrace.store.runs import load
 
@@ -50,10 +49,11 @@ async def deliver(api: Api, client: Client, records: Records, repository: str, r
     """Returns what the reply says of it."""
     if not result.agent or result.reason in _NO_WORK:
         return ""
+    origin = await records.get(origin_key(result.run_id), Origin)
+    if not (origin and origin.repository == repository):
+        return ""
     _, entries = await load(client.deployment, result.run_id)
-    first = next((entry.body for entry in entries if isinstance(entry.body, Submitted)), None)
-    origin = first and await records.get(origin_key(first.task_id), Origin)
-    if not (origin and origin.repository == repository and (found := stages(entries, result))):
+    if not (found := stages(entries, result)):
         return ""
     key, (began, stage) = f"pushed.{result.run_id}", found
     last = await records.get(key, Pushed)

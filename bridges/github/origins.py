@@ -31,13 +31,14 @@ class Origin(Data, frozen=True):
     branch: str
 
 
-def origin_key(task_id: str) -> str:
-    return f"origin.{ids.key(task_id)}"
+def origin_key(run_id: str) -> str:
+    return f"origin.{run_id}"
 
 
 async def starting_files(api: Api, records: Records, spot: Spot, issue: Issue, task_id: str) -> Start | None:
     """None for a repository with no commit."""
-    branch, depth = f"{BRANCHES}{spot.number}-{ids.key(task_id)[:6]}", 1
+    run_id = ids.new_run_id(task_id)
+    branch, depth = f"{BRANCHES}{spot.number}-{run_id[:6]}", 1
     async with cloning(api, spot.repository) as clone:
         commit: str | None
         if isinstance(issue, Pull) and not issue.merged_at:
@@ -52,7 +53,7 @@ async def starting_files(api: Api, records: Records, spot: Spot, issue: Issue, t
         if commit is None:
             return None
         origin = Origin(FORMAT, spot.repository, spot.number, issue.title, commit, base, branch)
-        origin = await records.first(origin_key(task_id), origin)  # An earlier try may have sent the task.
+        origin = await records.first(origin_key(run_id), origin)  # An earlier try may have sent the task.
         await clone.fetch(origin.commit, depth)
         await clone.git("checkout", "-q", "-B", origin.branch, origin.commit)
         return Start(archive=await asyncio.to_thread(pack_folder, clone.folder))

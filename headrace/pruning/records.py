@@ -82,7 +82,7 @@ async def _of_bridge(deployment: Deployment, stream: str, runs: Container[str], 
                     goes = is_handled and (_parsed(stored, _Record).result or _Result()).run_id in runs
                 case ["asked", _]:
                     goes = _parsed(stored, _Record).run in runs
-                case ["failed", run, _]:
+                case ["failed", run, _] | ["origin" | "pushed", run]:
                     goes = run in runs
                 case _:
                     goes = False
