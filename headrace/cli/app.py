@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from headrace.cli import actors, administration, configuring, mcp, pruning, querying, schedules, steering, workspaces
+from headrace.cli import (
+    actors,
+    administration,
+    configuring,
+    console,
+    mcp,
+    pruning,
+    querying,
+    schedules,
+    steering,
+    workspaces,
+)
 from headrace.cli.command import Target, command
 from headrace.cli.options import (
     Autonomy,
@@ -33,6 +44,7 @@ app = typer.Typer(
 app.add_typer(steering.app)
 app.add_typer(workspaces.app)
 app.add_typer(querying.app)
+app.add_typer(console.app)
 app.add_typer(configuring.app)
 app.add_typer(administration.app)
 app.add_typer(pruning.app)
@@ -45,7 +57,8 @@ Drain = Annotated[
 ]
 
 Http = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="Where the HTTP API and webhooks listen. By default 127.0.0.1:8080.")
+    str | None,
+    Option(metavar="HOST:PORT", help="Where the console, API and webhooks listen. By default 127.0.0.1:8080."),
 ]
 
 Name = Annotated[

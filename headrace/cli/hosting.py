@@ -12,7 +12,7 @@ from headrace.agent.folder import LoadedAgent, load_agent, read_config, with_bac
 from headrace.bridges import hosting as bridges
 from headrace.bus.connection import without_secrets
 from headrace.bus.embedded import EmbeddedServer
-from headrace.cli import output
+from headrace.cli import console, output
 from headrace.cli.signals import Signals
 from headrace.cli.target import Target
 from headrace.client import Client, logger
@@ -37,7 +37,7 @@ async def up(
 ) -> None:
     left_out = _checked(without.replace(",", " ").split())
     agent = load_agent(target.agent, model=model, sandbox=sandbox, autonomy=autonomy)
-    wanted = [*KINDS, *agent.revision.config.bridges.configured(), *(["http"] if http else [])]
+    wanted = [*KINDS, *agent.revision.config.bridges.configured(), "http"]
     kinds = [kind for kind in dict.fromkeys(wanted) if kind not in left_out]
     if "model" in kinds:
         from headrace.actors.model import check_model
@@ -136,13 +136,16 @@ async def _host(
                 data=target.data_folder,
                 authenticate=code.authenticate,
                 authorize_trigger=code.authorize_trigger,
+                # Nothing outside is set up for the default port, unless a bridge was asked for.
+                any_port=len(kinds) > len(outer) and not (http or config.bridges.configured()),
             ) as host,
             serve(client.connection, options, [kind for kind in kinds if kind not in outer], beside=outer) as actors,
         ):
             actors.announce_troubles(host.troubles)
             signals = Signals(patient=True)
-            _announce(target, server, kinds, agent, host)
-            await signals.race(actors, None, drain_secs)
+            with console.noted(target.data_folder, host.url if host.console_link else None):
+                _announce(target, server, kinds, agent, host)
+                await signals.race(actors, None, drain_secs)
 
 
 def _activity_logger() -> logging.Logger:
@@ -175,12 +178,15 @@ def _announce(
     seed_file = None if isinstance(server, str) else str(server.seed_file)
     name = agent.revision.name if agent else None
     token_file = str(host.token_file) if host.token_file else None
+    link = host.console_link(host.url) if host.console_link and host.url else None
     if target.json:
-        where = {"nats": url, "nkey_seed_file": seed_file, "http": host.url, "token_file": token_file}
+        where = {"console": link, "nats": url, "nkey_seed_file": seed_file, "http": host.url, "token_file": token_file}
         output.json({"status": "ready", "actors": kinds, "agent": name} | where)
         return
     if host.url:
         output.line(f"Listening on {host.url}")
+    if link:
+        output.line(f"Console: {link}")
     if token_file:
         output.line(f"The HTTP API's bearer token is in {token_file}", "dim")
     output.line(f"ready: {', '.join(kinds) or 'no actors'}{f' for {name}' if name else ''} on {url}", "green")

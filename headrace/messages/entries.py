@@ -5,7 +5,7 @@ from typing import Any, Literal
 from headrace.messages.base import Data, Tagged
 from headrace.messages.behaviour import Generation
 from headrace.messages.files import Files, Saved
-from headrace.messages.history import Edit, Note, Step, ToolResult
+from headrace.messages.history import Edit, Note, Setback, Step, ToolResult
 from headrace.messages.history import Replied as Replied
 from headrace.messages.history import ToolCall as ToolCall
 from headrace.messages.hooks import Event, Hook
@@ -220,6 +220,7 @@ class Failed(Tagged, frozen=True, tag="failed"):
     call: str
     reason: str
     error: str
+    setbacks: tuple[Setback, ...] = ()
 
 
 class Unknown(Tagged, frozen=True, tag="unknown"):
