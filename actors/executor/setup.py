@@ -7,6 +7,7 @@ import asyncio
 import logging
 import shlex
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from headrace import ids
 from headrace.actors.calls import Job
 from headrace.actors.executor.ceiling import Grant
 from headrace.actors.executor.copies import Copies
+from headrace.actors.executor.downloads import fetching_ahead
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.link import Link, SandboxLostError
 from headrace.actors.executor.setup_cache import SetupCache, read_inputs
@@ -103,9 +105,12 @@ class Setups:
         try:
             spec = self._specs.spec(run, wider, in_place=in_place)
             await self._link.perform(run, spec, wire.Close(), 0, show)  # An earlier job could tamper with it.
-            if in_place or not policy.setup_files:
-                return await self._perform(run, spec, policy, show)
-            return await self._from_cache(run, policy, wider, show)
+            if policy.setup_files and not in_place:
+                return await self._from_cache(run, policy, wider, show)
+            if not in_place and (ahead := fetching_ahead(policy, Path(spec.workspace))):
+                with suppress(SetupError, OSError):  # If it fails, the commands download for themselves.
+                    await self._from_cache(run, ahead, wider, show)
+            return await self._perform(run, spec, policy, show)
         except SandboxLostError:
             return "The sandbox process died."
         except (SetupError, OSError) as error:
@@ -150,7 +155,8 @@ class Setups:
 
 
 def _with_setup_hosts(policy: SandboxPolicy) -> SandboxPolicy:
-    is_open = not (policy.deny_network or policy.allow_hosts)
+    """Only the proxy can add a credential, so with one, an open network gives way to the list."""
+    is_open = not (policy.deny_network or policy.allow_hosts or policy.credentials)
     return policy if is_open else replace(policy, allow_hosts=policy.allow_hosts + policy.setup_hosts)
 
 

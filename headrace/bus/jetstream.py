@@ -28,6 +28,7 @@ _WARN_SECS = 3
 _CLUSTER_PATIENCE = 3
 """So many times as long, since an election takes 4 to 9 s and can need a second round."""
 _FULL = "The server's disk or storage quota may be full: its log says so. Runs go on when it has room."
+_SILENT = "The server answers no ping either: the network to it may be down. Runs go on when it is back."
 _NO_LEADER = "The cluster may be electing a leader, which takes more than half of its servers."
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -270,6 +271,8 @@ class Bus:
 
     @property
     def _advice(self) -> str:
+        if self.connection._pings_outstanding:  # A server that is full, or has no leader, still answers those.
+            return _SILENT
         return f"{_NO_LEADER} {_FULL}" if self.clustered else _FULL
 
     async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
