@@ -1,5 +1,8 @@
 """From an issue to a pull request, with real Git, a real sandbox, and the bridge as a process with its own key."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from tests.support.chat.double import Thread
@@ -150,6 +153,16 @@ def test_a_cancelled_turn_pushes_nothing(project, world):
     assert "Nothing is pushed" in world.reply(project.issue, "Cancelled").text
     world.paused.clear()
     assert project.git("branch", "--list", "headrace/*") == []
+
+
+def test_its_own_records_are_on_the_page_of_subjects(project, world):
+    project.turn("echo x > recorded.txt")
+    run, deployment = world.run_of("recorded.txt"), world.client._client.deployment
+    page = (Path(__file__).parents[2] / "subjects.md").read_text()
+    keys = re.findall(r"(?m)^\| `(\w+)\.RUN` \| on GitHub", page)
+    stream, subject = deployment.names.bridge_stream("github"), deployment.names.bridge("github", f"*.{run}")
+    stored = world.client._portal.call(deployment.bus.subject_counts, stream, subject)
+    assert sorted(each.split(".")[-2] for each in stored) == keys == ["origin", "pushed"]
 
 
 def test_failed_checks_are_stated(project):

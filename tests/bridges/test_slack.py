@@ -172,7 +172,9 @@ def test_every_kind_of_key_in_the_bridges_stream_is_on_the_page_of_subjects(brid
         re.sub("[0-9a-f]{20,}", "*", key).removeprefix("headrace.bridge.slack.") for key in info["state"]["subjects"]
     }
     section = (Path(__file__).parents[2] / "subjects.md").read_text().partition("## Bridges\n")[2].partition("\n#")[0]
-    assert used == {re.sub("[A-Z]+", "*", key) for key in re.findall(r"(?m)^\| `([a-z]+\.\S+)`", section)}
+    assert used == {
+        re.sub("[A-Z]+", "*", key) for key in re.findall(r"(?m)^\| `([a-z]+\.\S+)` \| (?!on GitHub)", section)
+    }
 
 
 @pytest.mark.parametrize(
