@@ -38,6 +38,7 @@ class Can(Enum):
     SERVE_HTTP = "announce the HTTP API"
     BRIDGE = "keep its bridge's records"
     BRIDGE_ANY = "keep any bridge's records"
+    PRUNE = "prune runs"
     ADMINISTER = "create, change and delete streams"
 
 
@@ -61,7 +62,8 @@ ROLES = {
     "recorder": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.RECORD)),
     "bridge": Role((*_USE, Can.POST, Can.BRIDGE)),
     "http": Role((*_USE, Can.TRIGGER, Can.QUERY, Can.SERVE_HTTP)),
-    "up": Role(tuple(can for can in Can if can is not Can.ADMINISTER)),
+    "pruner": Role((Can.READ_RUNS, Can.READ_RESULTS, Can.PRUNE)),
+    "up": Role(tuple(can for can in Can if can not in (Can.PRUNE, Can.ADMINISTER))),
     "admin": Role(tuple(Can)),
 }
 """A key is named for its role. An executor's adds its pool, and a bridge's its kind: `executor-gpu`."""
@@ -126,7 +128,7 @@ def advice(root: str, key: str, subject: str) -> str:
 _DIRECT = "$JS.API.DIRECT.GET."
 _LIKELIEST_FIRST = [
     *(Can.SUBMIT, Can.ANSWER, Can.STEER, Can.READ_RUNS, Can.PUBLISH, Can.TRIGGER, Can.QUERY, Can.DRAIN),
-    *(Can.CALL_MODELS, Can.HOST, Can.EXECUTE_ANY, Can.SUPERVISE),
+    *(Can.CALL_MODELS, Can.HOST, Can.EXECUTE_ANY, Can.SUPERVISE, Can.PRUNE),
 ]
 
 
@@ -151,7 +153,7 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
 
     def executor(pool: str) -> Rights:
         among_peers = [names.presence("executor", pool), names.peer(pool, "*")]
-        return worker("executor", pool) | Rights(among_peers, among_peers)
+        return worker("executor", pool) | Rights(among_peers, [*among_peers, names.pruned])
 
     def bridge(kind: str) -> Rights:
         stream = names.bridge_stream(kind)
@@ -213,7 +215,7 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
         case Can.EXECUTE if apart:
             bucket, deliveries = _files(names, own), subjects.delivery_lane("executor", own)
             reads = [layout, f"$JS.API.DIRECT.GET.OBJ_{bucket}"]
-            reads += lasts(subjects.call_lane("executor", own, "*"), deliveries)
+            reads += lasts(subjects.call_lane("executor", own, "*"), deliveries, subjects.FATE_LANE)
             own_queues = executor_queues(own)
             pulls = [f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{queue}" for stream in runs for queue in own_queues]
             taking = Rights([*reads, *pulls], lanes(deliveries)) | _all(_acking(runs, queue) for queue in own_queues)
@@ -231,6 +233,13 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
             return bridge(own) if own else Rights()
         case Can.BRIDGE_ANY:
             return _all(map(bridge, scope.bridges)) | present("*")
+        case Can.PRUNE:
+            stores = [f"OBJ_{bucket}" for bucket in (bodies, uploads, outputs, *files)]
+            bridges = [names.bridge_stream(kind) for kind in scope.bridges]
+            removing = [f"$JS.API.STREAM.PURGE.{stream}" for stream in (*runs, *stores)]
+            removing += [f"$JS.API.STREAM.MSG.DELETE.{stream}" for stream in (*runs, names.result_stream, *bridges)]
+            sealing = lanes(subjects.INBOX_LANE, subjects.FATE_LANE)
+            return Rights([*removing, *sealing, names.pruned]) | _reading(*stores, *bridges)
         case Can.ADMINISTER:
             return Rights([">"], [f"{names.root}.>", "$JS.EVENT.>"])
         case _:

@@ -87,6 +87,7 @@ VARIABLES = {
     "HEADRACE_NAME": Variable("The default of `--name`."),
     "HEADRACE_CAPACITY": Variable("The default of `--capacity`."),
     "HEADRACE_LOG": Variable("`debug`, `info`, `warning` (the default) or `error`."),
+    "HEADRACE_THEME": Variable("The terminal's [colour theme](chat.md#colours), in place of the saved one."),
     "NATS_URL": Variable("The default of `--nats`."),
     "NATS_NKEY": Variable("The file of a key for that server. Give one way to sign in: see [Keys](keys.md)."),
     "NATS_NKEY_SEED": Variable("The key itself."),

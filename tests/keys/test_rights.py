@@ -50,7 +50,11 @@ TRIES = {
     Can.SERVE_HTTP: ["headrace.presence.http.all"],
     Can.BRIDGE: ["headrace.bridge.slack.thread.t"],
     Can.BRIDGE_ANY: ["headrace.bridge.github.thread.t"],
-    Can.PRUNE: [f"{API}.STREAM.PURGE.HEADRACE_RUNS_7", f"{API}.STREAM.MSG.DELETE.HEADRACE_RESULTS", "headrace.pruned"],
+    Can.PRUNE: [
+        f"{API}.STREAM.MSG.DELETE.HEADRACE_RUNS_7",
+        f"{API}.STREAM.MSG.DELETE.HEADRACE_RESULTS",
+        "headrace.pruned",
+    ],
     Can.ADMINISTER: [f"{API}.STREAM.{verb}.HEADRACE_NONE" for verb in ("CREATE", "UPDATE", "DELETE", "PURGE")],
 }
 NEVER_FOR_THE_CONFINED = [

@@ -76,7 +76,7 @@ def _keep_ballast() -> None:
     while True:
         with suppress(OSError):
             if 3 * _BALLAST_BYTES < _free_bytes() < _LOW_BYTES:
-                with open(BALLAST, "xb") as file:
+                with os.fdopen(os.open(BALLAST, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                     file.write(os.urandom(_BALLAST_BYTES))  # Some file systems store zeros in no room.
         time.sleep(_WEIGH_SECS)
 
