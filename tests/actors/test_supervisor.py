@@ -55,7 +55,7 @@ async def test_a_warm_run_reads_nothing_from_its_journal(server, model, agent, t
         await results.next_msg(30)
         asked = [(await gets.next_msg()).subject for _ in range(gets.pending_msgs)]
     assert asked
-    assert not [subject for subject in asked if "RUNS" in subject]
+    assert sum("RUNS" in subject for subject in asked) == 1  # At a lane's first claim: was the run pruned?
 
 
 @pytest.mark.asyncio
