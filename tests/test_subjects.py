@@ -69,6 +69,10 @@ def test_the_page_lists_every_message_and_field():
     assert listed == bodies | tags(live.Delta, live.Stop, *said) | {document.__name__ for document in documents}
 
 
+async def pruned(client):
+    return (await client.prune(0)).runs
+
+
 @pytest.mark.asyncio
 async def test_the_page_lists_just_what_a_deployment_uses(server, model, make_agent, tmp_path):
     tool = "import headrace\n@headrace.tool\ndef large() -> str:\n    return 'x' * 300_000\n"
@@ -116,6 +120,7 @@ async def test_the_page_lists_just_what_a_deployment_uses(server, model, make_ag
             await refusals.next_msg(30)
             await client.deployment.journal.push(run, subjects.fault_lane("host", "default"), entries.Faulted(0, ""))
             await provision(client.deployment.bus, "headrace")
+            await eventually(lambda: pruned(client))
         await watcher.connection.flush()
 
         used = set()

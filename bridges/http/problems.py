@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from headrace.client.schedules import UnknownScheduleError
 from headrace.client.sql import NoRecorderError
-from headrace.errors import DamagedError, NewerFormatError, SetupError, UsageError
+from headrace.errors import DamagedError, NewerFormatError, PrunedError, SetupError, UsageError
 from headrace.messages.base import encode
 
 log = logging.getLogger("headrace")
@@ -97,6 +97,8 @@ def problem_of(error: Exception, request: web.Request) -> Problem:
             code, message = "method_not_allowed", f"This path takes {', '.join(sorted(error.allowed_methods))}."
         case UnknownScheduleError():
             code = "unknown_schedule"
+        case PrunedError():
+            code = "unknown_run"
         case UsageError():
             code = "invalid_request"
         case NoRecorderError():

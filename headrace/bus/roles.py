@@ -236,7 +236,7 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
         case Can.PRUNE:
             stores = [f"OBJ_{bucket}" for bucket in (bodies, uploads, outputs, *files)]
             bridges = [names.bridge_stream(kind) for kind in scope.bridges]
-            removing = [f"$JS.API.STREAM.PURGE.{stream}" for stream in (*runs, *stores)]
+            removing = [f"$JS.API.STREAM.PURGE.{stream}" for stream in stores]
             removing += [f"$JS.API.STREAM.MSG.DELETE.{stream}" for stream in (*runs, names.result_stream, *bridges)]
             sealing = lanes(subjects.INBOX_LANE, subjects.FATE_LANE)
             return Rights([*removing, *sealing, names.pruned]) | _reading(*stores, *bridges)
