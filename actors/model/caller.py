@@ -33,6 +33,8 @@ log = logging.getLogger("headrace")
 
 MAX_PAUSES = 10
 """How often a reply that the provider paused is taken up again."""
+MAX_SETBACKS = 20
+"""How many of a call's failed requests are journalled: the last ones."""
 
 _FALLS_BACK: tuple[Reason, ...] = (
     "model_unavailable",
@@ -103,6 +105,10 @@ class Caller:
             await via_litellm.load()
 
     async def ask(self, question: Question) -> Replied | Failed:
+        outcome = await self._ask_in_turn(question)
+        return replace(outcome, setbacks=tuple(question.setbacks[-MAX_SETBACKS:])) if question.setbacks else outcome
+
+    async def _ask_in_turn(self, question: Question) -> Replied | Failed:
         errors: list[ModelError] = []
         models = question.models
         for model in models:

@@ -33,6 +33,8 @@ def note_outcome(call: CallView, outcome: Outcome, at: float) -> CallView:
     if isinstance(outcome, entries.Returned | entries.Hooked | entries.Located):
         call.executor = outcome.executor or call.executor
         call.restored = (outcome.saved and outcome.saved.restored) or None
+    if isinstance(outcome, entries.Replied | entries.Failed):
+        call.setbacks = outcome.setbacks
     match outcome:
         case entries.Replied():
             call.name, call.output, call.usage = outcome.model, outcome.text, outcome.usage

@@ -1,0 +1,37 @@
+// A call's arguments, for people.
+
+import { exact } from "../lib/format.js";
+import { el } from "../lib/ui.js";
+import { pre } from "./basics.js";
+
+const GIST_CHARS = 200;
+
+export function parsed(json) {
+  try {
+    const value = JSON.parse(json);
+    return value?.constructor === Object ? value : null;
+  } catch {
+    return null;
+  }
+}
+
+/** The first text among them, which is the command or the path. It is also found in JSON that was cut. */
+export function gist(json) {
+  const first = json.match(/:\s*"((?:[^"\\]|\\[^u]|\\u\w{4}){0,200})/)?.[1];
+  const text = parsed(`{"text": "${first ?? '"'}"}`)?.text ?? (json === "{}" ? "" : json.slice(0, GIST_CHARS));
+  return exact(text.replace(/\s+/g, " "));
+}
+
+/** Nothing is cut, since a person may be about to approve it. */
+export function argumentList(values) {
+  const each = ([name, value]) => {
+    const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
+    return el("div", {}, el("dt", {}, exact(name)), el("dd", {}, el("pre", {}, exact(text))));
+  };
+  return el("dl.arguments", {}, Object.entries(values).map(each));
+}
+
+export function argumentsOf(json) {
+  const values = parsed(json);
+  return values ? argumentList(values) : json && pre(exact(json));
+}

@@ -1,0 +1,80 @@
+// Markdown as nodes. Only the lexer is borrowed: HTML stays text, and an image is a link that nothing follows.
+
+import { el, useMemo } from "../lib/ui.js";
+import { lexer } from "../vendor/marked.esm.js";
+import { pre } from "./basics.js";
+
+/** Longer text, or text with more marks than this in one paragraph, is shown as it is. */
+const MAX_CHARS = 100_000;
+const MAX_MARKS = 2000;
+const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'", "&nbsp;": "\u00a0" };
+
+function link(address, ...children) {
+  if (!/^(https?:\/\/|mailto:)/i.test(address)) return children;
+  return el("a", { href: address, title: address, target: "_blank", rel: "noopener noreferrer" }, ...children);
+}
+
+function row(cells, tag) {
+  return el("tr", {}, cells.map((cell) => el(tag, { style: { textAlign: cell.align } }, nodes(cell.tokens))));
+}
+
+function node(token) {
+  switch (token.type) {
+    case "space":
+    case "def":
+      return null;
+    case "paragraph":
+      return el("p", {}, nodes(token.tokens));
+    case "heading":
+      return el(`h${Math.min(token.depth + 2, 6)}`, {}, nodes(token.tokens));
+    case "blockquote":
+    case "strong":
+    case "em":
+    case "del":
+      return el(token.type, {}, nodes(token.tokens));
+    case "br":
+    case "hr":
+      return el(token.type, {});
+    case "code":
+      return pre(token.text);
+    case "codespan":
+      return el("code", {}, token.text);
+    case "list":
+      return el(token.ordered ? "ol" : "ul", { start: token.ordered ? token.start : null }, nodes(token.items));
+    case "list_item":
+      return el("li", {}, nodes(token.tokens));
+    case "checkbox":
+      return token.checked ? "☑ " : "☐ ";
+    case "table":
+      return el("table", {}, el("thead", {}, row(token.header, "th")), el("tbody", {}, token.rows.map((cells) => row(cells, "td"))));
+    case "link":
+      return link(token.href, nodes(token.tokens));
+    case "image":
+      return link(token.href, `[image: ${token.text || token.href}]`);
+    case "escape":
+      return token.text;
+    case "text":
+      return token.tokens ? nodes(token.tokens) : token.text.replace(/&#?\w+;/g, (name) => ENTITIES[name] ?? name);
+    default:
+      return token.block ? pre(token.raw.trimEnd()) : token.raw;
+  }
+}
+
+const nodes = (tokens) => tokens.map(node);
+
+/** The lexer's time grows with the square of a paragraph's marks, and its stack with their nesting. */
+const isHeavy = (text) =>
+  text.length > MAX_CHARS ||
+  /^[ \t>*+\d.-]{200}/m.test(text) ||
+  text.split("\n\n").some((paragraph) => paragraph.match(/[*_~`[<]/g)?.length > MAX_MARKS);
+
+export function Markdown({ text, class: kind }) {
+  const body = useMemo(() => {
+    try {
+      return isHeavy(text) ? pre(text) : nodes(lexer(text, { gfm: true, breaks: true }));
+    } catch {
+      return pre(text);
+    }
+  }, [text]);
+  return el("div.markdown", { class: kind }, body);
+}

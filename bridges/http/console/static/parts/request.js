@@ -1,0 +1,67 @@
+// A question or an approval, answered in place.
+
+import { path, post } from "../lib/api.js";
+import { exact, relative } from "../lib/format.js";
+import { useAction } from "../lib/loading.js";
+import { el, useState } from "../lib/ui.js";
+import { argumentList } from "./arguments.js";
+import { button, problem } from "./basics.js";
+
+const NAME = "headrace.name";
+
+/** `me` is the caller as an authenticator named them. Without one, whoever has the token says who they are. */
+export function RequestCard({ runId, request, me, answered, children }) {
+  const [text, setText] = useState("");
+  const [name, setName] = useState(localStorage.getItem(NAME) ?? "");
+  const [done, setDone] = useState(false);
+  const { act, busy, error } = useAction();
+  const isApproval = request.kind === "approval";
+  const needsName = !me && request.approvers.length + request.barred.length > 0;
+  const disabled = busy || done;
+
+  const answer = (given) =>
+    act(async () => {
+      const principal = (needsName && name.trim()) || undefined;
+      if (principal) localStorage.setItem(NAME, principal);
+      await post(path`/runs/${runId}/answers`, { request_id: request.request_id, principal, ...given });
+      setDone(true);
+      answered?.();
+    });
+  const decide = (approved) => () => answer({ approved, text: text.trim() || undefined });
+  const submit = (event) => {
+    event.preventDefault();
+    if (!isApproval && text.trim()) answer({ text });
+  };
+  const field = (label, value, set, kind) =>
+    el("input", { class: kind, "aria-label": label, placeholder: label, value, onInput: (event) => set(event.target.value) });
+  const terms = [
+    request.approvers.length > 0 && `For ${request.approvers.join(", ")}`,
+    request.expires_at && `Expires ${relative(request.expires_at)}`,
+  ];
+
+  return el(
+    "section.request",
+    { "data-row": true, tabIndex: -1, "aria-label": request.kind },
+    el(
+      "header",
+      {},
+      el("strong", {}, isApproval ? "Approval" : "Question"),
+      request.tool && el("code", {}, request.tool),
+      el("span.dim", {}, terms.filter(Boolean).join(" · ")),
+    ),
+    children,
+    el("p.prompt", {}, exact(request.prompt)),
+    request.arguments && argumentList(request.arguments),
+    el("div.options", {}, request.options.map((option) => button(exact(option), () => answer({ text: option }), { disabled }))),
+    el(
+      "form",
+      { onSubmit: submit },
+      field(isApproval ? "Note for the agent (optional)" : "Your answer", text, setText),
+      needsName && field("Your name", name, setName, "name"),
+      isApproval && button("Deny", decide(false), { disabled }),
+      isApproval && button("Approve", decide(true), { class: "primary", disabled }),
+      !isApproval && el("button.primary", { disabled: disabled || !text.trim() }, "Answer"),
+    ),
+    problem(error),
+  );
+}
