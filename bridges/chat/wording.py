@@ -38,7 +38,7 @@ COMMANDS = tuple(usage.split()[0] for usage in _USAGES)
 ASK = "ask"
 """On a platform that gives a bot little besides commands, the one that carries a message."""
 MENU = {ASK: "gives the agent a task or an answer"} | dict(zip(COMMANDS, _USAGES.values(), strict=True))
-_ENDINGS = {
+ENDINGS = {
     "cleared": "The conversation is cleared.",
     "compacted": "The conversation is now a summary.",
     "not_compacted": "A summary would be no shorter, so the conversation stays as it is.",
@@ -84,7 +84,7 @@ def ending_parts(platform: Platform, result: Result, conclusion: str) -> list[Pa
     elif result.state == "cancelled":
         lines.append("Cancelled.")
     elif not answer.strip():
-        lines.append(_ENDINGS.get(result.reason, "Done."))
+        lines.append(ENDINGS.get(result.reason, "Done."))
     if len(paths) > len(sent):
         lines.append(f"{len(paths) - len(sent)} of the files cannot be attached here. Run {result.run_id} has them.")
     if result.verification:

@@ -81,7 +81,7 @@ def validate(target: Target) -> int:
 
 
 def edit(target: Target, *, for_all: bool) -> int:
-    path, editor = _file_to_change(target, for_all=for_all), os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    path, editor = file_to_change(target, for_all=for_all), os.environ.get("VISUAL") or os.environ.get("EDITOR")
     if target.json:
         output.json({"file": str(path)})
         return 0
@@ -97,7 +97,7 @@ def edit(target: Target, *, for_all: bool) -> int:
 def set_value(target: Target, key: str, text: str, *, for_all: bool) -> None:
     from headrace.config.editing import set_key
 
-    path = _file_to_change(target, for_all=for_all)
+    path = file_to_change(target, for_all=for_all)
     value = set_key(path, key, text, for_all=for_all)
     value = masked(value, key.rpartition(".")[2], ".env." in key or ".headers." in key)
     if _is_untrusted(target, for_all=for_all):
@@ -119,7 +119,7 @@ def _is_untrusted(target: Target, *, for_all: bool) -> bool:
     return not (for_all or target.agent or project.redirected_config() or trust.is_trusted(Path()))
 
 
-def _file_to_change(target: Target, *, for_all: bool) -> Path:
+def file_to_change(target: Target, *, for_all: bool) -> Path:
     path = _file(target, for_all=for_all)
     if _is_untrusted(target, for_all=for_all) and not Path(os.path.realpath(path)).is_relative_to(path.parent):
         raise UsageError(f"{path} is a link out of a folder that is not trusted. Remove it, or run `headrace trust`.")

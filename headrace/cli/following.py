@@ -20,14 +20,24 @@ from headrace.run.state import Run
 class Follower:
     """At a terminal the answer streams. Into a pipe goes the answer alone, and the steps go to stderr."""
 
-    def __init__(self, target: Target, client: Client, run_id: str, cursor: str, person: str) -> None:
+    def __init__(
+        self,
+        target: Target,
+        client: Client,
+        run_id: str,
+        cursor: str,
+        person: str,
+        transcript: Transcript | None = None,
+        read: people.ReadLine | None = None,
+    ) -> None:
         self._target = target
         self._client = client
         self._run = Run(run_id)
         self._cursor = cursor
         self._person = person
         self._terminal = output.stdout.isatty()
-        self._transcript = Transcript(output.stdout if self._terminal else sys.stderr)
+        self._read = read
+        self._transcript = transcript or Transcript(output.stdout if self._terminal else sys.stderr)
 
     async def follow(self, task_id: str) -> Result:
         """Until the run is at rest, since nothing else would serve a task that was sent to it meanwhile."""
@@ -37,10 +47,13 @@ class Follower:
             if not (turn and turn.waiting):
                 return await self._client.wait(task_id)
             request = turn.waiting.requests[0]
-            if not (
-                people.can_ask(self._target) and await people.ask(self._client, self._run.id, request, self._person)
-            ):
+            if not people.can_ask(self._target):
                 return turn.waiting
+            if not await people.ask(self._client, self._run.id, request, self._person, self._read):
+                return turn.waiting
+
+    async def caught_up(self) -> Run:
+        return await Lookout(self._client.deployment).catch_up(self._run)
 
     def has_shown(self, result: Result) -> bool:
         return self._terminal and self._transcript.last_reply == (result.run_id, result.response)
@@ -60,7 +73,7 @@ class Follower:
     async def _rests(self) -> bool:
         """Whether the run has ended or waits for a person."""
         deployment = self._client.deployment
-        run = await Lookout(deployment).catch_up(self._run)
+        run = await self.caught_up()
         if not run.at_rest or (run.turn and run.turn.waiting and has_expired(run.turn.waiting)):
             return False
         if run.owed:

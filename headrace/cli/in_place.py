@@ -62,19 +62,24 @@ async def conclude(target: Target, run: str, folder: Path, result: Result | None
 
 def _show(target: Target, run: str, found: Sequence[Change]) -> None:
     """On stderr, since stdout is for the answer."""
-    lines = "".join(change.patch for change in found).split("\n")[:-1]
-    if len(lines) <= _SHOWN_LINES:
+    show_diff(target, run, found)
+    if found:
+        count = _count({change.path for change in found}, "file")
+        output.note(f"The run has changed {count}. To take that back: headrace undo {run}{target.flags}")
+    else:
+        output.note("The run has changed no file.")
+
+
+def show_diff(target: Target, run: str, found: Sequence[Change], *, whole: bool = False) -> None:
+    """Unless it is wanted `whole`, a long one becomes a list of files."""
+    lines = output.escaped("".join(change.patch for change in found)).split("\n")[:-1]
+    if whole or len(lines) <= _SHOWN_LINES:
         for line in lines:
             output.write(line + "\n", sys.stderr, _COLOURS.get(line[:1]))
     else:
         listed = [f"{'M' if each.old and each.new else 'A' if each.new else 'D'} {each.path!r}" for each in found]
         output.write(_listed(listed) + "\n", sys.stderr)
         output.note(f"The diff has {len(lines):,} lines: headrace files {run} --diff{target.flags}")
-    if found:
-        count = _count({change.path for change in found}, "file")
-        output.note(f"The run has changed {count}. To take that back: headrace undo {run}{target.flags}")
-    else:
-        output.note("The run has changed no file.")
 
 
 def undo(target: Target, run: str | None, skip: bool, force: bool) -> int:

@@ -5,6 +5,7 @@ import getpass
 import os
 import sys
 import termios
+from collections.abc import Awaitable, Callable
 
 from headrace.cli import output
 from headrace.cli.requests import described, how_to_answer, quoted
@@ -20,6 +21,9 @@ from headrace.run.state import Run
 _LOOK_SECS = 0.5
 _LINE_BYTES = 1 << 16
 _VERDICTS = {"y": True, "yes": True, "n": False, "no": False}
+
+ReadLine = Callable[[str], Awaitable[str | None]]
+"""Shows a prompt, and gives what is typed from then on, or None at the end of input."""
 
 
 def user_name() -> str:
@@ -55,9 +59,9 @@ def can_ask(target: Target) -> bool:
     return not target.json and sys.stdin.isatty() and sys.stderr.isatty()
 
 
-async def ask(client: Client, run_id: str, request: Request, person: str) -> bool:
+async def ask(client: Client, run_id: str, request: Request, person: str, read: ReadLine | None = None) -> bool:
     """Put a request to the person at the terminal. False if it is still open, since they will not or may not answer."""
-    reading = asyncio.ensure_future(_read_answer(request))
+    reading = asyncio.ensure_future(_read_answer(request, read or _line))
     closing = asyncio.ensure_future(_closed(client, run_id, request))
     try:
         await asyncio.wait([reading, closing], return_when=asyncio.FIRST_COMPLETED)
@@ -79,25 +83,36 @@ async def ask(client: Client, run_id: str, request: Request, person: str) -> boo
     return True
 
 
-async def _read_answer(request: Request) -> tuple[str | None, bool | None] | None:
-    # What was typed before the request was on the screen is no answer to it.
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    output.write(described(request) + "\n", sys.stderr, "yellow")
+async def _read_answer(request: Request, read: ReadLine) -> tuple[str | None, bool | None] | None:
+    """An approval comes a screenful at a time, and can be given only when all of it has been on the screen."""
+    rows, size = described(request).split("\n"), output.size()
+    page = max(size.lines - 2, 1) if size and request.kind == "approval" else len(rows)
+    question = "Answer: " if request.kind == "question" else "Approve? (y, or n and a reason) "
     while True:
-        output.write("Answer: " if request.kind == "question" else "Approve? (y, or n and a reason) ", sys.stderr)
-        if not (line := await _line()):
-            output.write("\n", sys.stderr)
+        # What was typed before this was on the screen is no answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        output.write("".join(f"{row}\n" for row in rows[:page]), sys.stderr, "yellow")
+        rows = rows[page:]
+        more = f"{len(rows):,} more line{'s' * (len(rows) > 1)}. (Enter shows them, n denies) "
+        if (line := await read(more if rows else question)) is None:
             return None
         word, _, reason = line.strip().partition(" ")
         if request.kind == "question" and word:
             return line.strip(), None
         approved = _VERDICTS.get(word.lower().rstrip(",.:"))
         # "yes, but only half" does not approve these arguments.
-        if approved is False or (approved and not reason):
+        if approved is False or (approved and not reason and not rows):
             return reason.strip() or None, approved
 
 
-async def _line() -> str:
+async def _line(prompt: str) -> str | None:
+    output.write(prompt, sys.stderr)
+    if not (line := await _typed()):
+        output.write("\n", sys.stderr)
+    return line.decode(errors="replace") or None
+
+
+async def _typed() -> bytes:
     """The actors share this loop, so it must not block."""
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     blocking = os.get_blocking(0)
@@ -108,9 +123,9 @@ async def _line() -> str:
     finally:
         loop.remove_reader(0)
     try:
-        return os.read(0, _LINE_BYTES).decode(errors="replace")
+        return os.read(0, _LINE_BYTES)
     except OSError:
-        return ""
+        return b""
 
 
 async def _closed(client: Client, run_id: str, request: Request) -> None:

@@ -1,10 +1,11 @@
 """Doing one thing to many, several at a time, with a count on stderr."""
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 from typing import TypeVar
+
+from headrace.cli import output
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,7 +22,7 @@ class Progress:
         self._verb = verb
         self._total = total
         self._done = 0
-        self._terminal = sys.stderr.isatty()
+        self._terminal = output.is_screen(output.stderr)
         self._shown_at = monotonic()
 
     def add(self, count: int = 1) -> None:
@@ -34,8 +35,7 @@ class Progress:
         self._write("")
 
     def _write(self, text: str) -> None:
-        sys.stderr.write("\x1b[K" * self._terminal + text)
-        sys.stderr.flush()
+        output.emit("\x1b[K" * self._terminal + text, output.stderr)
 
 
 async def for_each(items: Sequence[T], act: Callable[[T], Awaitable[R]], progress: Progress | None = None) -> list[R]:

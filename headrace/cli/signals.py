@@ -3,12 +3,19 @@
 import asyncio
 import signal
 from collections.abc import Awaitable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from headrace.actors import Actors
 from headrace.cli import output
 
 T = TypeVar("T")
+
+
+class Hosted(Protocol):
+    """Actors, or something that has some."""
+
+    async def watch(self) -> None: ...
+
+    async def drain(self, secs: float) -> None: ...
 
 
 class Signals:
@@ -21,7 +28,7 @@ class Signals:
         loop.add_signal_handler(signal.SIGTERM, self._heard, False)
         loop.add_signal_handler(signal.SIGINT, self._heard, not patient)
 
-    async def race(self, actors: Actors, work: Awaitable[T] | None, drain_secs: float) -> T | None:
+    async def race(self, actors: Hosted, work: Awaitable[T] | None, drain_secs: float) -> T | None:
         """The result of `work`, or None after a signal, once the actors have drained."""
         watching = asyncio.ensure_future(actors.watch())
         working = asyncio.ensure_future(work) if work else asyncio.get_running_loop().create_future()

@@ -2,11 +2,10 @@
 
 import csv
 import io
-import unicodedata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from headrace.cli.output import inert
+from headrace.cli.output import inert, inert_json, one_line, width
 from headrace.errors import UsageError
 from headrace.messages.base import encode
 from headrace.messages.sql import Rows
@@ -16,7 +15,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def as_json(rows: Rows) -> str:
-    return encode(rows.dicts()).decode()
+    return inert_json(encode(rows.dicts()).decode())
 
 
 def as_table(rows: Rows) -> str:
@@ -27,9 +26,9 @@ def as_table(rows: Rows) -> str:
         values = [row[index] for row in rows.rows]
         numeric = all(value is None or type(value) in (int, float) for value in values)
         cells = [_cell(value, limit) for value in (name, *values)]
-        widths = list(map(_width, cells))
+        widths = list(map(width, cells))
         widest = max(widths)
-        pads = (" " * (widest - width) for width in widths)
+        pads = (" " * (widest - each) for each in widths)
         columns.append([pad + cell if numeric else cell + pad for cell, pad in zip(cells, pads, strict=True)])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
@@ -71,14 +70,8 @@ def _text(value: object) -> str:
 def _cell(value: object, limit: int | None) -> str:
     if isinstance(value, float):
         value = round(value, 9)
-    text = inert("NULL" if value is None else _text(value)).replace("\n", "\\n").replace("\t", "\\t")
+    text = one_line(inert("NULL" if value is None else _text(value)))
     return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def _field(value: object) -> str:

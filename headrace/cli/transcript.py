@@ -26,6 +26,7 @@ class Transcript:
         self._many_runs = many_runs
         self._shown: dict[tuple[str, str], int] = {}
         """For each call in progress, how far its live text has come."""
+        self._pieces: dict[tuple[str, str], output.Pieces] = {}
         self._open_line: tuple[str, str] | None = None
         self._tasks: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED_TASKS)
         self._summaries: set[tuple[str, str]] = set()
@@ -68,7 +69,8 @@ class Transcript:
             case entries.Rejected():
                 self._lines(run, body.sent, "> ", "cyan")
             case entries.Replied():
-                self._write(run, body.call, body.text[self._shown.pop((run, body.call), 0) :])
+                rest = body.text[self._shown.get((run, body.call), 0) :]
+                self._said(run, body.call, self._forget(run, body.call, rest))
                 self.end_line()
                 self.last_reply = run, body.text
             case entries.CallTool() if body.tool in ERRANDS:
@@ -78,17 +80,15 @@ class Transcript:
                 if body.is_error:
                     self._lines(run, body.text, "~ ", "red")
             case entries.CallTool():
-                self._lines(run, _call(body), "$ " if body.tool == "bash" else "* ", "yellow")
+                self._called(run, body)
             case entries.Returned():
-                if not self._shown.pop((run, body.call), 0):
-                    self._lines(run, body.text, "  ", "red" if body.is_error and body.exit_code is None else "dim")
-                elif body.is_error or body.exit_code:
-                    self._lines(run, body.text.rstrip().rpartition("\n")[2], "  ", "dim")
+                self._returned(run, body)
+                self._forget(run, body.call)
             case entries.Unknown():
-                self._shown.pop((run, body.call), None)
+                self._forget(run, body.call)
                 self._lines(run, "Outcome unknown: its worker was lost. The model is told so.", "  ", "magenta")
             case entries.Closed() | entries.Failed():
-                self._shown.pop((run, body.call), None)
+                self._forget(run, body.call)
                 self._callbacks.pop((run, body.call), None)
                 self._hooks.pop((run, body.call), None)
                 self._summaries.discard((run, body.call))
@@ -105,6 +105,26 @@ class Transcript:
             case _:
                 if said := asides.aside(body):
                     self._lines(run, said, "~ ", "magenta")
+
+    def _said(self, run: str, call: str, text: str) -> None:
+        self._write(run, call, text)
+
+    def _called(self, run: str, order: entries.CallTool) -> None:
+        self._lines(run, call_text(order), call_mark(order), "yellow")
+
+    def _printed(self, run: str, call: str, text: str) -> None:
+        self._write(run, call, text, "  ", "dim")
+
+    def _returned(self, run: str, body: entries.Returned) -> None:
+        if not self._shown.get((run, body.call)):
+            self._lines(run, body.text, "  ", "red" if body.is_error and body.exit_code is None else "dim")
+        elif body.is_error or body.exit_code:
+            self._lines(run, body.text.rstrip().rpartition("\n")[2], "  ", "dim")
+
+    def _forget(self, run: str, call: str, rest: str = "") -> str:
+        """Gives the end of the call's live text."""
+        self._shown.pop((run, call), None)
+        return self._pieces.pop((run, call), output.Pieces()).add(rest, last=True)
 
     def _result(self, run: str, result: Result) -> None:
         self.end_line()
@@ -130,11 +150,12 @@ class Transcript:
         key = delta.run, delta.call
         if delta.offset < self._shown.get(key, 0):
             self._lines(delta.run, "(That broke off, and starts again.)", "", "dim")
+            self._forget(*key)
+        if delta.role == "model" and delta.offset > self._shown.get(key, 0):
+            return  # Some was missed, and comes with the reply.
         self._shown[key] = delta.offset + len(delta.text)
-        if delta.role == "model":
-            self._write(*key, delta.text)
-        else:
-            self._write(*key, delta.text, "  ", "dim")
+        show = self._said if delta.role == "model" else self._printed
+        show(*key, self._pieces.setdefault(key, output.Pieces()).add(delta.text))
 
     def _lines(self, run: str, text: str, indent: str, colour: str) -> None:
         lines = text.rstrip().split("\n")
@@ -157,7 +178,11 @@ class Transcript:
             self._open_line = None if piece.endswith("\n") else (run, call)
 
 
-def _call(order: entries.CallTool) -> str:
+def call_mark(order: entries.CallTool) -> str:
+    return "$ " if order.tool == "bash" else "* "
+
+
+def call_text(order: entries.CallTool) -> str:
     if order.tool == "bash" and isinstance(command := order.arguments.get("command"), str):
         return command
     if order.workspace and isinstance(path := order.arguments.get("path"), str):
@@ -189,22 +214,33 @@ def evidence_lines(verification: Verification | None) -> list[tuple[str, str]]:
     return lines
 
 
-def conclude(result: Result, target: Target, *, response_shown: bool = False, resumable: bool = False) -> int:
-    """Print how a turn ended or what it waits for, and give the exit status for that."""
+def conclude(
+    result: Result, target: Target, *, response_shown: bool = False, resumable: bool = False, brief: bool = False
+) -> int:
+    """Print how a turn ended or what it waits for, and give the exit status for that.
+
+    With `brief`, the last line of a turn that finished is only its cost.
+    """
     if target.json:
         output.json(result)
         return exit_status(result)
-    answer = result.response if result.output is None else encode(result.output).decode()
-    if answer and not response_shown:
-        output.data(answer)
+    if result.output is not None and not response_shown:
+        output.json(result.output)
+    elif result.response and not response_shown:
+        output.line(result.response)
     if result.error:
         output.error(result.error)
+    if result.unsaved:
+        output.write(f"The workspace could not be saved: {result.unsaved}.\n", sys.stderr, "yellow")
     if result.requests:
         then = f"\nThen: headrace run --resume {result.run_id}{target.flags}" * resumable
         output.write(f"{how_to_answer(result.run_id, result.requests, target.flags)}{then}\n", sys.stderr, "yellow")
     for line, colour in evidence_lines(result.verification):
         output.write(line + "\n", sys.stderr, colour)
-    output.write(summary(result) + "\n", sys.stderr, _colour(result))
+    if not (brief and result.state == "completed" and result.reason == "finished"):
+        output.write(summary(result) + "\n", sys.stderr, _colour(result))
+    elif result.usage != Usage():
+        output.note(cost(result.usage))
     return exit_status(result)
 
 

@@ -64,14 +64,6 @@ async def activity(deployment: Deployment, run: str | None, cursor: str, follow:
                 ended.popitem(last=False)
         return Event(entry.run, here(), entry.at, entry.body)
 
-    if cursor != NOW:
-        async with aclosing(_by_time([scan(source, False) for source in range(len(sources))])) as history:
-            async for source, stored in history:
-                if found := await event(source, stored):
-                    yield found
-    if not follow:
-        return
-
     arrivals: asyncio.Queue[tuple[int, Stored] | Delta | Exception] = asyncio.Queue(_BACKLOG)
 
     async def on_delta(message: Msg) -> None:
@@ -86,10 +78,17 @@ async def activity(deployment: Deployment, run: str | None, cursor: str, follow:
         except Exception as error:
             await arrivals.put(error)
 
-    subscription = await bus.connection.subscribe(names.live(run or "*"), cb=on_delta)
-    pumps = [asyncio.create_task(pump(source)) for source in range(len(sources))]
+    # Before the history is read, or the first words of a reply could go by meanwhile.
+    subscription = await bus.connection.subscribe(names.live(run or "*"), cb=on_delta) if follow else None
+    pumps: list[asyncio.Task[None]] = []
     try:
-        while True:
+        if cursor != NOW:
+            async with aclosing(_by_time([scan(source, False) for source in range(len(sources))])) as history:
+                async for source, stored in history:
+                    if found := await event(source, stored):
+                        yield found
+        pumps += [asyncio.create_task(pump(source)) for source in range(len(sources)) if follow]
+        while follow:
             match await arrivals.get():
                 case Exception() as error:
                     raise error
@@ -103,7 +102,8 @@ async def activity(deployment: Deployment, run: str | None, cursor: str, follow:
         for task in pumps:
             task.cancel()
         await asyncio.gather(*pumps, return_exceptions=True)
-        await bus.unsubscribe(subscription)
+        if subscription:
+            await bus.unsubscribe(subscription)
 
 
 async def present(deployment: Deployment, run: str | None, cursor: str = NOW) -> str:

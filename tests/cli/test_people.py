@@ -1,17 +1,13 @@
 import getpass
 import json
-import os
-import pty
 import re
-import select
-import subprocess
 
 import pytest
 
 from headrace.testing import Raw, call
 from tests.support.hosting import TOOLS
-from tests.support.processes import COMMAND
-from tests.support.waiting import lines, wait_for
+from tests.support.terminal import Terminal
+from tests.support.waiting import lines
 
 MODEL = ("--model", "openai/scripted")
 GATED = {"tools/notes.py": TOOLS, "headrace.toml": '[approval]\nrequire = ["note"]\n'}
@@ -26,29 +22,6 @@ def at(cli, server):
     """Commands share a server on which no actor is up, which spares each the start of its own."""
     cli.env["NATS_URL"] = server.url
     return lambda folder: ("--agent", folder)
-
-
-class Terminal:
-    def __init__(self, cli, *arguments):
-        self.ours, theirs = pty.openpty()
-        environment = os.environ | cli.env | {"NO_COLOR": "1"}
-        self.process = subprocess.Popen(
-            [*COMMAND, *map(str, arguments)], stdin=theirs, stdout=theirs, stderr=theirs, env=environment
-        )
-        cli.started.append(self.process)
-        self.seen = b""
-
-    def shows(self, text, times=1):
-        def is_there():
-            if select.select([self.ours], [], [], 0)[0]:
-                self.seen += os.read(self.ours, 1 << 16)
-            return self.seen.count(text.encode()) >= times
-
-        wait_for(is_there)
-        return self
-
-    def type(self, text):
-        os.write(self.ours, text.encode())
 
 
 def test_with_nothing_up_a_run_waits_is_approved_and_goes_on(cli, model, make_agent, tmp_path):
@@ -83,19 +56,20 @@ def test_a_terminal_is_asked_inline_and_sees_the_whole_arguments(cli, model, mak
         call("note", path=str(log), text="left open"),
     ]
     agent = at(make_agent(GATED))
-    killed = Terminal(cli, "run", "Go.", *agent, *MODEL).shows("Answer: ").process
+    killed = Terminal(cli, "run", "Go.", *agent, *MODEL).shows("Answer:").process
     killed.kill()
     killed.wait()
     terminal = Terminal(cli, "run", "--resume", *agent)
-    terminal.shows("| Which colour?").shows("Answer: ").type("Blue\ny\n")
-    terminal.shows("a" * 3000 + r"\u001b[31m\u200b\u202eend").shows("Approve? ").type("yes if it is short\n")
-    terminal.shows("Approve? ", 2)
+    terminal.shows("| Which colour?").shows("Answer:").type("Blue\ny\n")
+    terminal.shows("Approve?").type("yes if it is short\n")
+    assert "a" * 3000 + r"\u001b[31m\u200b\u202eend" in terminal.text.replace("\n  : ", "")
+    terminal.shows("Approve?", 2)
     assert lines(log) == []
     terminal.type("y\n")
-    terminal.shows("Approve? ", 3).type("n Not that.\n")
-    terminal.shows("Approve? ", 4).type("\x04")
+    terminal.shows("Approve?", 3).type("n Not that.\n")
+    terminal.shows("Approve?", 4).type("\x04")
     terminal.shows("headrace run --resume")
-    assert terminal.process.wait(30) == 4
+    assert terminal.status() == 4
     assert lines(log) == [text]
     assert re.fullmatch(r"Blue / oo / .*Denied by .*: Not that\.", last_results(model.requests[-1]))
     assert b"\x1b" not in terminal.seen
@@ -123,7 +97,7 @@ def test_a_childs_question_and_an_expiry_work_under_run(cli, model, make_agent, 
 
     hasty = at(make_agent(files | {"headrace.toml": "[approval]\nexpire_secs = 1.5"}, "hasty"))
     terminal = Terminal(cli, "run", "Go.", *hasty, *MODEL).shows("Nobody answered in time.")
-    assert terminal.process.wait(30) == 0
+    assert terminal.status() == 0
 
 
 def test_a_run_of_the_run_command_can_be_retried_sent_to_cleared_and_retired(cli, model, tmp_path, at):

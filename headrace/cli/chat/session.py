@@ -1,0 +1,136 @@
+"""One turn after another: sending, following, cancelling, and what is said at the end of each."""
+
+import asyncio
+import os
+from contextlib import nullcontext
+
+from headrace.bridges.chat.wording import ENDINGS
+from headrace.cli import INTERRUPTED, in_place, output
+from headrace.cli.chat.keyboard import CancelTurn
+from headrace.cli.chat.lines import Line
+from headrace.cli.chat.terminal import Terminal
+from headrace.cli.following import Follower
+from headrace.cli.settling import Settler
+from headrace.cli.transcript import conclude
+from headrace.cli.waiting import Waiter
+from headrace.client.files import Change
+from headrace.messages.entries import Reported, Submitted
+from headrace.messages.wire import Command, Result
+from headrace.store.runs import load
+
+_REPLAYED_TURNS = 3
+
+
+class Leave(Exception):
+    """The chat is over."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
+class Session:
+    def __init__(self, line: Line, terminal: Terminal | None) -> None:
+        """With no terminal, all is printed as `run` prints it."""
+        self.line = line
+        self.terminal = terminal
+        self.status = 0
+        """The exit status that the last turn to go wrong would have given `run`."""
+        self.news: str | None = None
+        """What the model hears with the next message."""
+        self._follower = self._new_follower()
+        self._shown_changes: set[Change] = set()
+
+    async def begin_anew(self) -> None:
+        await self.line.begin_anew()
+        self._follower, self._shown_changes, self.news = self._new_follower(), set(), None
+
+    async def take_up(self) -> None:
+        """Show how a resumed run's last turns went, and see the one in progress to its end."""
+        line = self.line
+        run, entries = await load(line.client.deployment, line.run)
+        if self.terminal:
+            past = [entry.body for entry in entries if entry.seq <= int(line.cursor)]
+            starts = [number for number, body in enumerate(past) if isinstance(body, Submitted)]
+            if earlier := len(starts[:-_REPLAYED_TURNS]):
+                output.note(f"{earlier:,} earlier turn{'s' * (earlier > 1)}: headrace show {run.id}{line.target.flags}")
+            for body in past[starts[-_REPLAYED_TURNS:][0] :]:
+                if not isinstance(body, Reported):
+                    self.terminal.view.add(run.id, body)
+            output.line()
+        self._shown_changes = set(await self.changes() if line.workspace else ())
+        if run.turn:
+            await self._attend(run.turn.task.task_id)
+
+    async def say(self, text: str, command: Command | None = None) -> None:
+        with self.terminal.busy() if self.terminal else nullcontext():
+            task_id = await self.line.send(text, command, self.news if text else None)
+        self.news = None if text else self.news
+        await self._attend(task_id)
+
+    async def cancel(self, task_id: str | None = None) -> bool:
+        client = self.line.client
+        if cancelled := await client.cancel(self.line.run, task_id):
+            await Settler(client.deployment).settle(self.line.run)
+        return cancelled is not None
+
+    async def changes(self) -> tuple[Change, ...]:
+        """All that the run has changed."""
+        line = self.line
+        if line.workspace:
+            return await in_place.changes(line.target.data_folder, line.run, os.fsencode(line.workspace))
+        return await line.client.diff(line.run)
+
+    async def _attend(self, task_id: str) -> None:
+        line = self.line
+        async with Waiter(line.client, line.target).watching(line.run):
+            result = await (
+                self._with_keys(self.terminal, task_id) if self.terminal else self._follower.follow(task_id)
+            )
+        if result.reason in ENDINGS and not line.target.json:
+            output.note(ENDINGS[result.reason])
+        else:
+            status = conclude(result, line.target, response_shown=self._follower.has_shown(result), brief=True)
+            self.status = status or self.status
+        if line.workspace and not line.target.json:
+            await self._show_changes()
+        if result.state == "waiting":
+            raise Leave(self.status)
+
+    async def _with_keys(self, terminal: Terminal, task_id: str) -> Result:
+        async def follow() -> Result:
+            while True:
+                try:
+                    return await self._follower.follow(task_id)
+                except CancelTurn:
+                    await self.cancel()
+
+        async def obey() -> None:
+            await terminal.keyboard.cancelled.wait()
+            await self.cancel(task_id)
+            await terminal.keyboard.abandoned.wait()
+
+        with terminal.busy():
+            following, obeying = asyncio.ensure_future(follow()), asyncio.ensure_future(obey())
+            try:
+                await asyncio.wait([following, obeying], return_when=asyncio.FIRST_COMPLETED)
+                if following.done():
+                    return following.result()
+                obeying.result()
+                raise Leave(INTERRUPTED)
+            finally:
+                following.cancel()
+                obeying.cancel()
+                await asyncio.gather(following, obeying, return_exceptions=True)
+
+    async def _show_changes(self) -> None:
+        """Of the files that this turn has changed."""
+        found = await self.changes()
+        if fresh := [change for change in found if change not in self._shown_changes]:
+            in_place.show_diff(self.line.target, self.line.run, fresh)
+            output.note("/diff shows all that this conversation has changed, and /undo takes it back.")
+        self._shown_changes = set(found)
+
+    def _new_follower(self) -> Follower:
+        line, terminal = self.line, self.terminal
+        shown = (terminal.view, terminal.answer) if terminal else (None, None)
+        return Follower(line.target, line.client, line.run, line.cursor, line.request.principal, *shown)
