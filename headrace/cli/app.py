@@ -9,6 +9,7 @@ from typer import Argument, Option
 from headrace.cli import (
     actors,
     administration,
+    chatting,
     configuring,
     console,
     mcp,
@@ -41,6 +42,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(chatting.app)
 app.add_typer(steering.app)
 app.add_typer(workspaces.app)
 app.add_typer(querying.app)
@@ -135,6 +137,8 @@ async def up(
     without: Annotated[str, Option(metavar="KIND,...", help="Leave these actors to other processes.")] = "",
     http: Http = None,
     log_activity: Annotated[bool, Option("--log-activity", help="Log what runs do, on stderr.")] = False,
+    reload: Annotated[bool, Option("--reload", help="Publish the agent's folder again whenever it changes.")] = False,
+    clock: Annotated[bool, Option("--clock", help="With --reload: let the clock fire schedules.")] = False,
     sandbox: Sandbox = None,
     autonomy: Autonomy = None,
     name: Name = None,
@@ -145,7 +149,9 @@ async def up(
     server = target.server(find=False)
     from headrace.cli.hosting import up
 
-    await up(target, server, without, model, sandbox, drain_secs, log_activity, autonomy, http, name, capacity)
+    await up(
+        target, server, without, model, sandbox, drain_secs, log_activity, autonomy, http, name, capacity, reload, clock
+    )
 
 
 @command(app, project="tell")

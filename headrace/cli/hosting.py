@@ -2,6 +2,8 @@
 
 import logging
 from contextlib import nullcontext
+from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -21,6 +23,9 @@ from headrace.messages.config import Config, Pools
 from headrace.store.deployment import Deployment
 from headrace.subjects import is_private
 
+if TYPE_CHECKING:
+    from headrace.cli.reloading import Reloader
+
 
 async def up(
     target: Target,
@@ -34,9 +39,18 @@ async def up(
     http: str | None,
     name: str | None,
     capacity: int,
+    reload: bool,
+    clock: bool,
 ) -> None:
     left_out = _checked(without.replace(",", " ").split())
-    agent = load_agent(target.agent, model=model, sandbox=sandbox, autonomy=autonomy)
+    load, reloader = partial(load_agent, target.agent, model=model, sandbox=sandbox, autonomy=autonomy), None
+    if reload:
+        from headrace.cli.reloading import Reloader
+
+        reloader = Reloader(target, load, clock=clock)
+    elif clock:
+        raise UsageError("--clock needs --reload. Without that, the clock is on.")
+    agent = reloader.agent if reloader else load()
     wanted = [*KINDS, *agent.revision.config.bridges.configured(), "http"]
     kinds = [kind for kind in dict.fromkeys(wanted) if kind not in left_out]
     if "model" in kinds:
@@ -44,7 +58,10 @@ async def up(
 
         for config in agent.model_configs():
             check_model(config)
-    await _host(target, server, kinds, agent, agent.revision.config, drain, http, name, capacity, publish=True, log=log)
+    config = agent.revision.config
+    await _host(
+        target, server, kinds, agent, config, drain, http, name, capacity, publish=True, log=log, reloader=reloader
+    )
 
 
 async def actor(
@@ -105,6 +122,7 @@ async def _host(
     *,
     publish: bool,
     log: bool = False,
+    reloader: "Reloader | None" = None,
 ) -> None:
     options = Options(
         root=target.root,
@@ -120,7 +138,7 @@ async def _host(
     )
     async with Client.at(server, target.root) as client:
         if agent:
-            await _offer(client.deployment, agent, publish, shared=bool(target.nats or target.data))
+            await _offer(client.deployment, agent, publish, shared=bool(target.nats or target.data) and not reloader)
         activity = client.log_activity(_activity_logger()) if log else nullcontext()
         outer = [kind for kind in kinds if kind in bridges.KINDS]
         name = agent.revision.name if agent else target.agent_name
@@ -140,12 +158,13 @@ async def _host(
                 any_port=len(kinds) > len(outer) and not (http or config.bridges.configured()),
             ) as host,
             serve(client.connection, options, [kind for kind in kinds if kind not in outer], beside=outer) as actors,
+            reloader.watching(client, options, kinds, actors) if reloader else nullcontext(),
         ):
             actors.announce_troubles(host.troubles)
             signals = Signals(patient=True)
             with console.noted(target.data_folder, host.url if host.console_link else None):
                 _announce(target, server, kinds, agent, host)
-                await signals.race(actors, None, drain_secs)
+                await signals.race(reloader or actors, None, drain_secs)
 
 
 def _activity_logger() -> logging.Logger:
