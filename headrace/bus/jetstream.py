@@ -176,9 +176,12 @@ class Bus:
                 raise
             return None
 
-    async def publish(self, subject: str, data: bytes, message_id: str | None = None) -> int:
+    async def publish(
+        self, subject: str, data: bytes, message_id: str | None = None, *, trace: str | None = None
+    ) -> int:
         """Store `data`, at least once."""
-        return (await self._ask(subject, data, {"Nats-Msg-Id": message_id} if message_id else None))[0].seq
+        headers = {name: value for name, value in (("Nats-Msg-Id", message_id), ("traceparent", trace)) if value}
+        return (await self._ask(subject, data, headers or None))[0].seq
 
     async def last(self, stream: str, subject: str) -> Stored | None:
         if self.may_read(stream):

@@ -9,7 +9,7 @@ from headrace.messages.retention import Pruned
 from headrace.run import budgets, children, files, people, retention
 from headrace.run.lanes import is_stray
 from headrace.run.reports import report, report_turn
-from headrace.run.state import Ending, Run, Turn, purpose
+from headrace.run.state import Arrival, Ending, Run, Turn, purpose
 from headrace.run.turn import play
 
 CANCELLED = Ending("cancelled", "cancelled")
@@ -38,7 +38,8 @@ def apply(run: Run, entry: Entry) -> Run:
         return run
     run.facts += 1
     run.seq = entry.seq
-    run.trace = entry.trace or run.trace
+    if isinstance(entry.body, Submitted | entries.Rejected):
+        run.arrivals.setdefault(entry.body.task_id, Arrival(entry.at, entry.trace))
     budgets.pass_time(run, entry.at)
     _note(run, entry.lane, entry.body)
     _advance(run)
@@ -178,7 +179,7 @@ def _advance(run: Run) -> None:
 
 def _next_turn(run: Run) -> Turn:
     task = run.queue.popleft()
-    turn = Turn(task, task.plan, since=run.seq)
+    turn = Turn(task, task.plan, since=run.seq, began_at=run.now)
     run.executor_pools.add(task.plan.pools.executor)
     last, before = run.last_task, run.last_turn
     if task.command == "retry" and last and before and run.history and run.result and run.result.state != "completed":

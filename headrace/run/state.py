@@ -67,6 +67,17 @@ class Pending:
     child: str | None = None
     """The call whose child run made it."""
     answer: Answered | None = None
+    expired: bool = False
+    opened_at: float = 0
+    closed_at: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """When a task came, and the `traceparent` of its sender."""
+
+    at: float
+    trace: str | None
 
 
 @dataclass(slots=True)
@@ -102,6 +113,7 @@ class Turn:
     """The task's, until the turn is moved."""
     since: int
     """The sequence of the fact that started it."""
+    began_at: float = 0
     earlier_senders: tuple[str, ...] = ()
     """In a retry: who asked for it, and for the turns that it continues."""
     earlier_steps: int = 0
@@ -125,6 +137,8 @@ class Turn:
     succeeded: set[str] = field(default_factory=set)
     """The tools that have."""
     requests: dict[str, Pending] = field(default_factory=dict)
+    asked: list[Pending] = field(default_factory=list)
+    """All the requests that it has made itself."""
     children: dict[str, Child] = field(default_factory=dict)
     waiting: Result | None = None
     """While nothing can go on without a person: the result that says so."""
@@ -190,6 +204,8 @@ class Owed:
     body: Order | Closed
     cause: int
     facts: int
+    turn: Turn | None = field(default=None, compare=False, repr=False)
+    """The one in which it became owed."""
 
 
 @dataclass(slots=True)
@@ -206,6 +222,8 @@ class Run:
     turn: Turn | None = None
     flow: Flow[Ending] | None = None
     queue: deque[Submitted] = field(default_factory=deque)
+    arrivals: dict[str, Arrival] = field(default_factory=dict)
+    """By task id, for every task that it has had."""
     task_ids: set[str] = field(default_factory=set)
     principals: set[str | None] = field(default_factory=set)
     """Of the messages that it has accepted."""
@@ -270,7 +288,7 @@ class Run:
         return self.turn is None or self.turn.waiting is not None
 
     def owe(self, lane: str, body: Order | Closed) -> None:
-        self.owed.setdefault(purpose(body), Owed(lane, body, self.seq, self.facts))
+        self.owed.setdefault(purpose(body), Owed(lane, body, self.seq, self.facts, self.turn))
 
     def meet(self, principal: str | None, *, shared: bool = False) -> None:
         """Someone has written to the run. With a second person, the first one's memories leave the prompt at once."""
