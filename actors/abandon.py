@@ -1,17 +1,21 @@
 """Ending a run whose journal cannot be folded, from whatever of it can still be read."""
 
 from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING
 
 from headrace import ids, subjects
 from headrace.actors import sending
 from headrace.errors import DamagedError
 from headrace.messages.entries import Call, CancelRequested, Closed, Entry, Rejected, Reported, Started, Submitted, Tell
 from headrace.run.reports import report
-from headrace.run.state import Ending, Run
+from headrace.run.state import Arrival, Ending, Run
 from headrace.store.deployment import Deployment
 
+if TYPE_CHECKING:
+    from headrace.telemetry.observer import Observer
 
-async def abandon(deployment: Deployment, run: str, error: Exception) -> None:
+
+async def abandon(deployment: Deployment, run: str, error: Exception, observer: "Observer | None" = None) -> None:
     """Stop its calls and its children, and fail each task that has no last result."""
     latest: dict[str, Call] = {}
     for entry in await _readable(deployment, run, "order.>"):
@@ -32,7 +36,7 @@ async def abandon(deployment: Deployment, run: str, error: Exception) -> None:
     )
     for entry in await _readable(deployment, run, subjects.INBOX_LANE):
         if isinstance(entry.body, Submitted | Rejected):
-            await _fail(deployment, run, entry.body, ending)
+            await _fail(deployment, run, entry.body, Arrival(entry.at, entry.trace), ending, observer)
 
 
 async def _readable(deployment: Deployment, run: str, lanes: str) -> list[Entry]:
@@ -53,14 +57,23 @@ async def _close(deployment: Deployment, run: str, lane: str, order: Call) -> No
     await sending.stop(deployment, run, lane, order.call)
 
 
-async def _fail(deployment: Deployment, run_id: str, task: Submitted | Rejected, ending: Ending) -> None:
+async def _fail(
+    deployment: Deployment,
+    run_id: str,
+    task: Submitted | Rejected,
+    arrival: Arrival,
+    ending: Ending,
+    observer: "Observer | None",
+) -> None:
     journal, lane = deployment.journal, subjects.result_lane(ids.key(task.task_id))
     last = await journal.last(run_id, lane)
     if last is None or (isinstance(last.body, Reported) and last.body.result.state == "waiting"):
         # Counted as past every real fact, so that a parent takes this as the last word.
-        run = Run(run_id, facts=await journal.tail(run_id, subjects.FACT_LANES) + 1)
+        run = Run(run_id, arrivals={task.task_id: arrival}, facts=await journal.tail(run_id, subjects.FACT_LANES) + 1)
         report(run, task, ending)
         for owed in run.owed.values():
             await sending.before(deployment, owed.body)
             if isinstance(owed.body, Reported):
-                await journal.append(run_id, lane, owed.body, prev=last.seq if last else 0)
+                stored = await journal.append(run_id, lane, owed.body, prev=last.seq if last else 0)
+                if stored and observer:
+                    observer.wrote(run, owed)

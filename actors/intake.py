@@ -9,8 +9,7 @@ import msgspec
 
 from headrace import ids, subjects
 from headrace.bus.driver import Delivery, Queue
-from headrace.bus.jetstream import Stored
-from headrace.errors import DamagedError, UsageError
+from headrace.errors import DamagedError, PrunedError, UsageError
 from headrace.locks import KeyedLock
 from headrace.messages.base import FORMAT, encode, too_deep
 from headrace.messages.entries import Rejected, Submitted
@@ -22,6 +21,7 @@ from headrace.messages.wire import MAX_METADATA_BYTES, ForeignId, Task, checked_
 from headrace.store.deployment import Deployment
 from headrace.store.forks import open_fork
 from headrace.store.room import Room
+from headrace.telemetry import traceparent
 
 _WINDOW = 256
 _STORAGE_FULL = "storage_full"
@@ -37,10 +37,20 @@ class _RefusalError(Exception):
 
 def queue(deployment: Deployment, data: Path | None = None) -> Queue:
     intake = _Intake(deployment, Room(deployment.bus, data))
-    return Queue(deployment.names.task_stream, "intake", deployment.names.tasks, intake.handle, intake.give_up, _WINDOW)
+    return Queue(
+        deployment.names.task_stream,
+        "intake",
+        deployment.names.tasks,
+        intake.handle,
+        intake.give_up,
+        _WINDOW,
+        brief=True,
+    )
 
 
-async def admit(deployment: Deployment, task: Task, run: str, plan: Plan, origin: int = 0) -> None:
+async def admit(
+    deployment: Deployment, task: Task, run: str, plan: Plan, origin: int = 0, trace: str | None = None
+) -> None:
     """Add a task to a run, unless its id has started work before."""
     marker = await deployment.index.mark(task.task_id, Marker(FORMAT, run, origin, plan.revision))
     # Only the publication that set the marker appends. It stays in the tasks stream until it has done so.
@@ -48,7 +58,7 @@ async def admit(deployment: Deployment, task: Task, run: str, plan: Plan, origin
         shared = {name: getattr(task, name) for name in Task.__struct_fields__ if name in Submitted.__struct_fields__}
         shared.update(plan=plan, metadata=task.metadata or {})
         fact = Submitted(**shared)
-        await deployment.journal.push(marker.run, subjects.INBOX_LANE, fact)
+        await deployment.journal.push(marker.run, subjects.INBOX_LANE, fact, trace=trace)
 
 
 async def with_start_staged(deployment: Deployment, task: Task, plan: Plan) -> Task:
@@ -80,6 +90,19 @@ class _Intake:
         self._lock = KeyedLock()
 
     async def handle(self, delivery: Delivery) -> None:
+        """A prune may seal the task's run after its marker is set. The task is then taken in anew."""
+        try:
+            await self._take(delivery)
+        except PrunedError:
+            index, task_id = self._deployment.index, _salvage(delivery.stored.data, "task_id", ForeignId)
+            marker = await index.marker(task_id) if task_id else None
+            seal = marker and await self._deployment.journal.seal(marker.run)
+            if marker and not (seal and seal.had(task_id)):
+                if seal:
+                    await index.unmark(task_id, marker)
+                await self._take(delivery)
+
+    async def _take(self, delivery: Delivery) -> None:
         try:
             task = _parse(delivery.stored.data)
             conversation = task.run_id or task.address
@@ -89,14 +112,15 @@ class _Intake:
                     raise _RefusalError(_STORAGE_FULL, f"{shortage} {advice}")
                 for blob in filter(None, (task.text_blob, *(file.blob for file in task.files))):
                     await self._deployment.blobs.adopt(blob)
-                await self._accept(await self._with_text(task), delivery.stored.seq)
+                await self._accept(await self._with_text(task), delivery)
         except _RefusalError as refusal:
-            await self._reject(delivery.stored, refusal.reason, str(refusal))
+            await self._reject(delivery, refusal.reason, str(refusal))
 
     async def give_up(self, delivery: Delivery, error: Exception) -> None:
-        await self._reject(delivery.stored, "internal_error", f"The task could not be taken in: {error}")
+        await self._reject(delivery, "internal_error", f"The task could not be taken in: {error}")
 
-    async def _accept(self, task: Task, origin: int) -> None:
+    async def _accept(self, task: Task, delivery: Delivery) -> None:
+        origin = delivery.stored.seq
         if task.command == "fork":
             try:
                 await open_fork(self._deployment, task, origin)
@@ -120,13 +144,13 @@ class _Intake:
             run = seen.run if seen and seen.revision else await self._run_at(agent, task.address, run)
         if run != ids.new_run_id(task.task_id):
             task = msgspec.structs.replace(task, start=None)
-        await admit(self._deployment, task, run, plan, origin)
+        await admit(self._deployment, task, run, plan, origin, traceparent.among(delivery.headers))
 
     async def _run_at(self, agent: str, address: str, new_run: str) -> str:
-        """A retired run gives up its address."""
+        """A retired or pruned run gives up its address."""
         index, journal = self._deployment.index, self._deployment.journal
         run = await index.bind(agent, address, new_run)
-        while run != new_run and await journal.tail(run, subjects.RETIRE_LANE):
+        while run != new_run and (await journal.tail(run, subjects.RETIRE_LANE) or await journal.seal(run)):
             run = await index.bind(agent, address, new_run, in_place_of=run)
         return run
 
@@ -142,6 +166,8 @@ class _Intake:
     async def _agent_of_run(self, task: Task) -> str:
         run = str(task.run_id)
         opening = await self._deployment.journal.first(run, subjects.INBOX_LANE) if ids.is_run_id(run) else None
+        if opening and await self._deployment.journal.seal(run):
+            raise _RefusalError("run_pruned", str(PrunedError(run)))
         if opening is None or not isinstance(opening.body, Submitted):
             raise _RefusalError(
                 "unknown_run",
@@ -156,7 +182,8 @@ class _Intake:
             raise _RefusalError("invalid_task", f"Run {run} belongs to the agent {plan.agent}. Leave out `agent`.")
         return plan.agent
 
-    async def _reject(self, stored: Stored, reason: str, error: str) -> None:
+    async def _reject(self, delivery: Delivery, reason: str, error: str) -> None:
+        stored, trace = delivery.stored, traceparent.among(delivery.headers)
         task_id = _salvage(stored.data, "task_id", ForeignId) or f"unnamed-{stored.seq}"
         metadata = _salvage(stored.data, "metadata", dict[str, Any]) or {}
         if too_deep(metadata) or len(encode(metadata)) > MAX_METADATA_BYTES:
@@ -170,7 +197,9 @@ class _Intake:
             has_start = _salvage(stored.data, "start", Any) is not None
             sent = "" if reason == _STORAGE_FULL or has_start else stored.data.decode(errors="replace")
             fact = Rejected(task_id, reason, error, sent, metadata, reply_to)
-            await self._deployment.journal.push(marker.run if marker.revision else run, subjects.INBOX_LANE, fact)
+            await self._deployment.journal.push(
+                marker.run if marker.revision else run, subjects.INBOX_LANE, fact, trace=trace
+            )
 
 
 def _parse(data: bytes) -> Task:

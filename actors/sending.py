@@ -14,12 +14,13 @@ _TOLD_ON: dict[type, str] = {
 }
 
 
-async def before(deployment: Deployment, order: Order | Closed) -> None:
+async def before(deployment: Deployment, order: Order | Closed, trace: str | None = None) -> None:
     """What an order puts elsewhere goes first, at least once. The order then says that it is there."""
     if isinstance(order, Reported) and not order.private:
         await publish_result(deployment, order.result)
     elif isinstance(order, Tell):
-        await deployment.journal.push(order.run, _TOLD_ON.get(type(order.fact), subjects.CONTROL_LANE), order.fact)
+        lane = _TOLD_ON.get(type(order.fact), subjects.CONTROL_LANE)
+        await deployment.journal.push(order.run, lane, order.fact, trace=trace)
 
 
 async def stop(deployment: Deployment, run: str, lane: str, call: str) -> None:

@@ -5,6 +5,7 @@ import inspect
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -140,7 +141,7 @@ async def call_author(
     try:
         if inspect.iscoroutinefunction(function):
             return await bound()
-        value = await asyncio.get_running_loop().run_in_executor(threads, _in_thread, bound)
+        value = await asyncio.get_running_loop().run_in_executor(threads, copy_context().run, _in_thread, bound)
         return await value if inspect.isawaitable(value) else value
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()

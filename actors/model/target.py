@@ -56,9 +56,14 @@ class Target:
         return f"{self.model} at {URL(self.url).with_query(None)}" if self.url else self.model
 
 
-def provider_of(config: Config, model: str | None = None) -> str:
+def full_name(config: Config, model: str | None = None) -> str:
+    """`provider/name`, also for the name of an endpoint."""
     chosen = model or config.model or _default_model()
-    return (config.models.get(chosen) or Endpoint(chosen)).model.partition("/")[0]
+    return (config.models.get(chosen) or Endpoint(chosen)).model
+
+
+def provider_of(config: Config, model: str | None = None) -> str:
+    return full_name(config, model).partition("/")[0]
 
 
 def resolve(config: Config, model: str | None = None) -> Target:

@@ -56,7 +56,7 @@ class Recorder:
                     await self._ingest.catch_up()
                 self._current_at, self._used_at = began_at, time.monotonic()
 
-    async def keep_up(self) -> None:
+    async def keep_up(self, troubles: dict[str, str]) -> None:
         """For ever. This only shortens the wait of a later query, so it takes the cheapest way: large batches."""
         level_at = time.monotonic()
         while True:
@@ -69,8 +69,10 @@ class Recorder:
                     await self.catch_up()
                     level_at = time.monotonic()
                 await self.rest(_IDLE_SECS)
+                troubles.pop("recorder", None)
             except Exception as error:
                 log.warning("The recorder is behind. %s", error, exc_info=not isinstance(error, HeadraceError))
+                troubles["recorder"] = "It cannot catch up with the runs. Its log says why."
                 await asyncio.sleep(_LAG_SECS)
 
     async def rest(self, idle_secs: float = 0) -> None:

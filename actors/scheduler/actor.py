@@ -29,9 +29,20 @@ async def start(site: Site) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def running(deployment: Deployment, clock: Clock = time.time) -> AsyncIterator[None]:
+async def running(
+    deployment: Deployment, clock: Clock = time.time, troubles: dict[str, str] | None = None
+) -> AsyncIterator[None]:
     """It may be stopped at any point, so it has nothing to drain."""
-    task = asyncio.create_task(insist("The scheduler", lambda: _watch(deployment, clock)))
+    said = {} if troubles is None else troubles
+
+    async def watch() -> None:
+        said.pop("scheduler", None)
+        try:
+            await _watch(deployment, clock)
+        finally:
+            said["scheduler"] = "It fires no schedules until its next try. Its log says why."
+
+    task = asyncio.create_task(insist("The scheduler", watch))
     try:
         yield
     finally:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from time import monotonic
 from typing import NamedTuple
@@ -19,6 +19,9 @@ log = logging.getLogger("headrace")
 
 MAX_ATTEMPTS = 4
 LEASE_SECS = 2
+DEAF_SECS = 10
+"""A consumer that answers no pull for so long is not just electing a leader."""
+STUCK_SECS = 60
 _RETRY_SECS = 0.1
 _NEWER_FORMAT_SECS = 5
 _PULL_SECS = 2
@@ -44,6 +47,7 @@ class Delivery:
     ack_subject: str = ""
     adopted: bool = False
     """Another process pulled it, and passed it on to this one."""
+    headers: Mapping[str, str] | None = None
 
 
 class NotYet(Exception):
@@ -73,6 +77,8 @@ class Queue:
     """Whether it costs something to take a message that a live process is still working on."""
     room: Callable[[], int] | None = None
     """How many more are wanted now. Such a queue stays open during a drain, for work that held work waits for."""
+    brief: bool = False
+    """Whether each message takes only moments, so that one which is held for long shows a fault."""
 
 
 class Consumer(NamedTuple):
@@ -116,6 +122,7 @@ class Driver:
         self._feeds: list[_Feed] = []
         self.draining = asyncio.Event()
         self._ticker: asyncio.Task[None] | None = None
+        self._ticked_at = math.inf
 
     async def consume(self, queues: list[Queue]) -> None:
         """Create or correct each consumer. Messages flow from `start` on."""
@@ -127,7 +134,7 @@ class Driver:
         await self.pull()
 
     async def start(self) -> None:
-        self._ticker = asyncio.create_task(self._tick())
+        self._ticker, self._ticked_at = asyncio.create_task(self._tick()), monotonic()
         await self.pull()
 
     async def pull(self) -> None:
@@ -145,6 +152,14 @@ class Driver:
         """Raise when the driver can no longer consume. It never returns."""
         assert self._ticker
         await asyncio.shield(self._ticker)
+
+    def troubles(self) -> dict[str, str]:
+        """Why a queue is not being consumed, by the first part of its name. It asks nothing of the server."""
+        if self.draining.is_set():
+            return {}
+        if self._ticker and (self._ticker.done() or monotonic() - self._ticked_at > DEAF_SECS):
+            return {"queues": "The loop that asks for work has stopped."}
+        return {feed.kind: trouble for feed in self._feeds if (trouble := feed.trouble())}
 
     async def drain(self, secs: float) -> None:
         """Take no more work, give what is held `secs` to end, and hand the rest back."""
@@ -178,12 +193,14 @@ class Driver:
             await asyncio.sleep(min(_TICK_SECS, self._lease_secs / 4))
             for feed in self._feeds:
                 await feed.tick()
+            self._ticked_at = monotonic()
         raise UnavailableError("The connection to the NATS server was closed, so the actors have stopped.")
 
 
 @dataclass(slots=True)
 class _Held:
     ack_subject: str
+    taken_at: float
     renewed_at: float
 
 
@@ -199,6 +216,7 @@ class _Feed:
     def __init__(self, bus: Bus, queue: Queue, lease_secs: float) -> None:
         self.tasks: set[asyncio.Task[None]] = set()
         self.lasts = queue.room is not None
+        self.kind = queue.name.partition("~")[0]
         self._bus = bus
         self._queue = queue
         self._lease_secs = lease_secs
@@ -208,6 +226,8 @@ class _Feed:
         self._held_bytes = 0
         self._calm_at = 0.0
         self._answer_due = math.inf
+        self._unanswered_since = math.inf
+        self._declared_at = monotonic()
         self._done: list[str] = []
         self._pulls: deque[_Pull] = deque()
         self._reconnects = bus.reconnects
@@ -218,6 +238,18 @@ class _Feed:
 
     def reads(self, stream: str, name: str) -> bool:
         return self._subscription is not None and (self._queue.stream, self._queue.name) == (stream, name)
+
+    def trouble(self) -> str | None:
+        now = monotonic()
+        if (secs := now - self._unanswered_since) > DEAF_SECS:
+            return (
+                f"Its consumer on {self._queue.stream} has answered no request for work in {secs:.0f} s. "
+                "If the consumer was deleted, run `headrace provision`."
+            )
+        oldest = next(iter(self._held.values()), None)
+        if self._queue.brief and oldest and (secs := now - oldest.taken_at) > STUCK_SECS:
+            return f"It has been at one message of {self._queue.stream} for {secs:.0f} s. Its log may say why."
+        return None
 
     async def open(self) -> None:
         await self._declare()
@@ -259,10 +291,14 @@ class _Feed:
                 held.renewed_at = now
                 await self._bus.send(held.ack_subject, b"+WPI")
         self._notice_reconnect()
+        # A consumer that is deleted while no pull stands at it gives no notice.
+        self._in_doubt |= now - max(self._unanswered_since, self._declared_at) > _SILENCE_SECS
         if self._in_doubt and self._subscription and (self._repair is None or self._repair.done()):
-            self._in_doubt = False
+            self._in_doubt, self._declared_at = False, now
             self._repair = asyncio.create_task(self._recover())
         await self.pull()
+        # With no pull standing, it is full or has no connection, and no answer is due.
+        self._unanswered_since = min(self._unanswered_since, now) if self._pulls else math.inf
 
     def _notice_reconnect(self) -> None:
         if self._reconnects != self._bus.reconnects:
@@ -295,8 +331,12 @@ class _Feed:
             if "MaxBytes" in why and self._pulls:
                 self._pulls.popleft()
                 await self.pull()
-            self._in_doubt |= code != "408" and "MaxBytes" not in why and "Completed" not in why
+            if code == "408" or "MaxBytes" in why or "Completed" in why:
+                self._unanswered_since = math.inf
+            else:
+                self._in_doubt = True
             return
+        self._unanswered_since = math.inf
         if self._pulls:
             self._pulls[0].messages -= 1
             if not self._pulls[0].messages:
@@ -321,8 +361,8 @@ class _Feed:
             await self._bus.send(message.reply, _later(self._lease_secs))
             return
         self._held_bytes += len(stored.data)
-        self._held[stored.seq] = _Held(message.reply, monotonic())
-        delivery = Delivery(stored, deliveries == 1, self._streak, message.reply, adopted)
+        self._held[stored.seq] = _Held(message.reply, taken_at := monotonic(), taken_at)
+        delivery = Delivery(stored, deliveries == 1, self._streak, message.reply, adopted, message.headers)
         task = asyncio.create_task(self._work(delivery, deliveries))
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)

@@ -21,6 +21,7 @@ from headrace.messages.start import PART_BYTES, Start
 from headrace.messages.wire import Command, File, Task, TaskOptions, checked_task
 from headrace.store.blobs import MAX_INLINE_BYTES
 from headrace.store.deployment import Deployment
+from headrace.telemetry import traceparent
 
 MAX_FILE_BYTES = 20 << 20
 MAX_FILES_BYTES = 32 << 20
@@ -125,7 +126,7 @@ async def publish(deployment: Deployment, task: Task) -> int:
     if task.text and len(data) > MAX_INLINE_BYTES:
         blob = await deployment.blobs.put(subjects.BODIES, task.text.encode())
         data = encode(structs.replace(task, text="", text_blob=blob))
-    return await deployment.bus.publish(deployment.names.tasks, data)
+    return await deployment.bus.publish(deployment.names.tasks, data, trace=traceparent.current())
 
 
 async def with_files_stored(deployment: Deployment, task: Task) -> Task:

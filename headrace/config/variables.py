@@ -86,6 +86,7 @@ VARIABLES = {
     "HEADRACE_DRAIN_SECS": Variable("The default of `--drain-secs`."),
     "HEADRACE_NAME": Variable("The default of `--name`."),
     "HEADRACE_CAPACITY": Variable("The default of `--capacity`."),
+    "HEADRACE_MONITOR": Variable("The default of `--monitor`, for [health and metrics](observability.md)."),
     "HEADRACE_LOG": Variable("`debug`, `info`, `warning` (the default) or `error`."),
     "HEADRACE_THEME": Variable("The terminal's [colour theme](chat.md#colours), in place of the saved one."),
     "NATS_URL": Variable("The default of `--nats`."),

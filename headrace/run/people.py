@@ -50,12 +50,18 @@ def expire_secs(turn: Turn) -> float | None:
 def open_request(run: Run, turn: Turn, pending: Pending) -> Pending:
     """Only the top of a family keeps the time, so an answer that it accepts is never too late further down."""
     request = pending.request
-    if request.expires_at and not turn.task.parent and request.request_id not in turn.requests:
-        run.owe(subjects.WAKE_LANE, Wake(request.request_id, request.expires_at))
+    if request.request_id not in turn.requests:
+        pending.opened_at = run.now
+        if not pending.child:
+            turn.asked.append(pending)
+        if request.expires_at and not turn.task.parent:
+            run.owe(subjects.WAKE_LANE, Wake(request.request_id, request.expires_at))
     return turn.requests.setdefault(request.request_id, pending)
 
 
 def expire(run: Run, turn: Turn, request_id: str) -> None:
+    if pending := turn.requests.get(request_id):
+        pending.expired = True
     _conclude(run, turn, request_id, Woke(request_id))
 
 
@@ -136,5 +142,6 @@ def _conclude(run: Run, turn: Turn, request_id: str, by: Answered | Woke) -> Non
 
 
 def close(run: Run, turn: Turn, request_id: str, nonce: str | None) -> None:
-    if turn.requests.pop(request_id, None):
+    if pending := turn.requests.pop(request_id, None):
+        pending.closed_at = run.now
         run.decided[request_id] = nonce
