@@ -21,27 +21,36 @@ _FRESH_SECS = 1
 _ASKING_SECS = 3
 
 
-@asynccontextmanager
-async def serve(host: Host, address: str, registry: CollectorRegistry, *, queues: bool) -> AsyncIterator[str]:
-    """Gives the listener's URL. With `queues`, each scrape asks the server how deep they are."""
-    gauges = _Gauges(host)
-    registry.register(gauges)
-    ProcessCollector(registry=registry)
+class Monitor:
+    def __init__(self, address: str) -> None:
+        self._address = parse_address(address)
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
 
-    async def health(_: web.Request) -> web.Response:
-        found = host.health()
-        return web.Response(body=encode(found), status=503 if found.troubles else 200, content_type="application/json")
+    @asynccontextmanager
+    async def serving(self, host: Host, *, queues: bool) -> AsyncIterator[str]:
+        """Gives the listener's URL. With `queues`, each scrape asks the server how deep they are.
 
-    async def metrics(request: web.Request) -> web.Response:
-        if queues:
-            await gauges.look_at_queues()
-        written, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return web.Response(body=written(registry), headers={"Content-Type": content_type})
+        Health fails until `host.troubles_beside` is set, which says that the actors have started.
+        """
+        host.troubles_beside = lambda: {"actors": "They are starting."}
+        self.registry.register(gauges := _Gauges(host))
 
-    app = web.Application()
-    app.add_routes([web.get("/health", health), web.get("/metrics", metrics)])
-    async with listening(app, parse_address(address), "--monitor") as url:
-        yield url
+        async def health(_: web.Request) -> web.Response:
+            found = host.health()
+            status = 503 if found.troubles else 200
+            return web.Response(body=encode(found), status=status, content_type="application/json")
+
+        async def metrics(request: web.Request) -> web.Response:
+            if queues:
+                await gauges.look_at_queues()
+            written, content_type = choose_encoder(request.headers.get("Accept", ""))
+            return web.Response(body=written(self.registry), headers={"Content-Type": content_type})
+
+        app = web.Application()
+        app.add_routes([web.get("/health", health), web.get("/metrics", metrics)])
+        async with listening(app, self._address, "--monitor") as url:
+            yield url
 
 
 class _Gauges(Collector):

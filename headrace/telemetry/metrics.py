@@ -1,6 +1,7 @@
 """What one process has done, for Prometheus."""
 
 import time
+from weakref import WeakKeyDictionary
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
@@ -91,3 +92,13 @@ class Metrics:
             self._unpriced.labels(agent, model).inc()
         else:
             self._cost.labels(agent, model).inc(usage.cost_usd)
+
+
+_registered: WeakKeyDictionary[CollectorRegistry, Metrics] = WeakKeyDictionary()
+
+
+def kept_in(registry: CollectorRegistry) -> Metrics:
+    """Actors that are started anew go on with the same counts."""
+    if registry not in _registered:
+        _registered[registry] = Metrics(registry)
+    return _registered[registry]

@@ -30,7 +30,7 @@ class Observer:
         if registry is not None:
             from headrace.telemetry import metrics
 
-            self._metrics = metrics.Metrics(registry)
+            self._metrics = metrics.kept_in(registry)
 
     def trace_of(self, run: Run, owed: Owed) -> str | None:
         """The span under which the work of this order belongs."""

@@ -128,7 +128,7 @@ async def test_it_records_with_no_query_and_then_lets_duckdb_go(records, write, 
     for name in ("_LOOK_SECS", "_LAG_SECS", "_IDLE_SECS"):
         monkeypatch.setattr(recorder, name, 0.01)
     await write(worked("a").entries)
-    keeping_up = asyncio.create_task(records.keep_up())
+    keeping_up = asyncio.create_task(records.keep_up({}))
 
     async def rested():
         return not (await records._ingest.backlog() or records.file.pid)
