@@ -7,10 +7,10 @@ it, and a worker that was superseded or cancelled cannot store anything.
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from secrets import token_hex
-from time import monotonic
+from time import monotonic, time
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -27,9 +27,11 @@ from headrace.messages.live import Stop
 
 if TYPE_CHECKING:
     from headrace.actors.executor.routing import Router
+    from headrace.telemetry.records import CallRecord
 
 log = logging.getLogger("headrace")
 
+_UNOBSERVED = nullcontext()
 _WATCH_SECS = 0.5
 _LOOK_SECS = 3
 """How often a long call looks at its lane, in case it missed the message that it was closed."""
@@ -43,6 +45,8 @@ class Job:
     order: Call
     live: LiveText
     nested: Nested
+    record: "CallRecord | None" = None
+    """For traces and metrics, if either is on."""
 
 
 Perform = Callable[[Job], Awaitable[Outcome]]
@@ -59,6 +63,7 @@ class _Attempt:
     looked_at: float
     scope: asyncio.Timeout | None = None
     stopped: bool = False
+    record: "CallRecord | None" = None
 
     def stop(self) -> None:
         if self.scope and not self.stopped:
@@ -109,11 +114,20 @@ class Worker:
             if order.replay_safe:
                 fresh = await self._site.runs.just_ordered(entry, order.call) and delivery.first
                 if fresh or await self._is_open(attempt):
-                    await self._do(attempt)
+                    with self._observed(attempt) as attempt.record:
+                        await self._do(attempt)
             elif await self._claim(attempt, delivery):
-                await self._do(attempt)
+                with self._observed(attempt) as attempt.record:
+                    await self._do(attempt)
         finally:
             self._attempts.pop((entry.run, order.call), None)
+
+    def _observed(
+        self, attempt: _Attempt, claimed_at: float | None = None
+    ) -> "AbstractContextManager[CallRecord | None]":
+        if observer := self._site.observer:
+            return observer.call(attempt.entry, attempt.order, self._role, self._pool, claimed_at)
+        return _UNOBSERVED
 
     async def _claim(self, attempt: _Attempt, delivery: Delivery) -> bool:
         claim = Started(attempt.order.call, token_hex(6))
@@ -132,7 +146,8 @@ class Worker:
         if last.body.nonce != claim.nonce:
             if self._router:
                 await self._router.leave_to(last.body.home, delivery, attempt.entry)
-            await self._commit(attempt, Unknown(claim.call))
+            with self._observed(attempt, last.at) as attempt.record:
+                await self._commit(attempt, Unknown(claim.call))
         return last.body.nonce == claim.nonce
 
     async def _do(self, attempt: _Attempt) -> None:
@@ -144,7 +159,7 @@ class Worker:
             with suppress(TimeoutError):
                 async with asyncio.timeout(None) as attempt.scope:
                     if not attempt.stopped:
-                        outcome = await self._outcome(Job(attempt.entry.run, order, live, nested))
+                        outcome = await self._outcome(Job(attempt.entry.run, order, live, nested, attempt.record))
         finally:
             attempt.scope = None
             await live.close()
@@ -171,8 +186,12 @@ class Worker:
             return Failed(job.order.call, "internal_error", f"The {self._role} actor failed: {error!r}")
 
     async def _commit(self, attempt: _Attempt, outcome: Outcome) -> None:
-        while not await self._append(attempt, outcome) and await self._is_open(attempt):
+        if record := attempt.record:
+            record.outcome, record.ended_at = outcome, time()
+        while not (stored := await self._append(attempt, outcome)) and await self._is_open(attempt):
             pass
+        if record:
+            record.stored = stored is not None
 
     async def _append(self, attempt: _Attempt, fact: Started | Outcome) -> Entry | None:
         entry = attempt.entry
@@ -199,6 +218,8 @@ class Worker:
             stop = msgspec.json.decode(message.data, type=Stop)
             if attempt := self._attempts.get((stop.run, stop.call)):
                 attempt.stop()
+                if attempt.record:
+                    attempt.record.cancelled = True
 
     async def _look(self, attempt: _Attempt) -> None:
         try:

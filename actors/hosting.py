@@ -7,6 +7,7 @@ from importlib import import_module
 
 from nats.aio.client import Client as Connection
 
+from headrace import telemetry
 from headrace.actors.presence import Announcer
 from headrace.actors.runs import Runs
 from headrace.actors.site import Options, Site
@@ -27,10 +28,19 @@ class Actors:
         self._driver = site.driver
         self._asked_to_drain = site.announcer.asked_to_drain
         self._announcer = site.announcer
+        self._troubles = site.troubles
 
     def announce_troubles(self, troubles: Mapping[str, str]) -> None:
         """Answer each roll call with what this mapping then has for the kinds beside the actors."""
         self._announcer.troubles = troubles
+
+    def troubles(self) -> dict[str, str]:
+        """Why some of them take no work, by the name of the queue or actor. Empty while all is well."""
+        unable = [kind for kind in self._announcer.details if self._announcer.describe(kind).trouble]
+        troubles = dict.fromkeys(unable, "It takes no new runs. `headrace actors` says why.")
+        if not self.deployment.bus.connection.is_connected:
+            troubles["nats"] = "The connection to the server is down."
+        return troubles | self._troubles | self._driver.troubles()
 
     async def watch(self) -> None:
         """Return when `headrace actors drain` asks for it, or raise when the actors can no longer take work."""
@@ -65,6 +75,7 @@ async def serve(
     """
     options = options or Options()
     kinds = checked_kinds(kinds)
+    observer = telemetry.observer(options.metrics)
     modules = [import_module(f"headrace.actors.{kind}") for kind in kinds]
     pools = {kind: options.pools.of(kind) if kind in ROLES else "all" for kind in (*kinds, *beside)}
     async with AsyncExitStack() as stack:
@@ -74,7 +85,7 @@ async def serve(
         driver = Driver(deployment.bus, options.lease_secs)
         announcer = Announcer(deployment, options.name, pools, driver.draining)
         after = await _before(deployment, options.only_run)
-        site = Site(deployment, driver, Runs(deployment), options, announcer, after)
+        site = Site(deployment, driver, Runs(deployment), options, announcer, after, observer)
         try:
             for module in modules:
                 await stack.enter_async_context(module.start(site))

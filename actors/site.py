@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from headrace import ids
 from headrace.actors.presence import Announcer
@@ -14,6 +15,11 @@ from headrace.messages.mcp import Mcp
 from headrace.messages.sandbox import SandboxPolicy
 from headrace.store.deployment import Deployment
 from headrace.subjects import DEFAULT_ROOT
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
+    from headrace.telemetry.observer import Observer
 
 DEFAULT_CAPACITY = 64
 
@@ -50,6 +56,8 @@ class Options:
     """How long a silent actor keeps its work. All actors of a deployment need the same value."""
     cut_off_secs: float = 10
     """How long a call goes on while the server is out of reach."""
+    metrics: "CollectorRegistry | None" = None
+    """The actors' metrics are added to this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +69,9 @@ class Site:
     announcer: Announcer
     after: int = 0
     """With `only_run`: a sequence in its stream from before the run began."""
+    observer: "Observer | None" = None
+    troubles: dict[str, str] = field(default_factory=dict)
+    """By kind, why an actor that has no queue does no work."""
 
     async def consume(
         self,
@@ -76,7 +87,9 @@ class Site:
     ) -> None:
         """Take the entries on `lanes` from every shard, holding up to `window` of each shard's at once."""
         names, run = self.deployment.names, self.options.only_run
-        queue = Queue("", name, "", handle, give_up, window, idle_secs, exclusive=exclusive, room=room)
+        queue = Queue(
+            "", name, "", handle, give_up, window, idle_secs, exclusive=exclusive, room=room, brief=not exclusive
+        )
         shards: Sequence[int] = range(names.shards)
         if run:
             # A filter cannot pick out a run's children, but they are on its shard, and no older than it.

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from headrace import subjects
 from headrace.actors import answers, intake, sending, timers
@@ -19,6 +20,9 @@ from headrace.run.state import Owed, Run
 from headrace.store.deployment import Deployment
 from headrace.store.journal import is_pruned
 
+if TYPE_CHECKING:
+    from headrace.telemetry.observer import Observer
+
 _WINDOW = 256
 _PROMPT_SECS = 1
 _BEHIND_SECS = 0.5
@@ -26,7 +30,8 @@ _LATE_SECS = 5
 
 
 class Supervisor:
-    def __init__(self, deployment: Deployment, runs: Runs) -> None:
+    def __init__(self, deployment: Deployment, runs: Runs, observer: "Observer | None" = None) -> None:
+        self._observer = observer
         self._deployment = deployment
         self._runs = runs
         self._lock = KeyedLock()
@@ -38,6 +43,8 @@ class Supervisor:
         if not self._deployment.names.is_entry(delivery.stored.subject):
             return
         run, _ = self._deployment.names.run_and_lane(delivery.stored.subject)
+        if self._observer and delivery.first:
+            self._observer.waited("supervisor", delivery.stored.at)
         if is_pruned(delivery.stored):
             self._runs.drop(run)
             return
@@ -98,16 +105,19 @@ class Supervisor:
         deployment, body = self._deployment, owed.body
         # Taken before any await: another actor here may fold entries meanwhile, and this must then lose.
         prev = run.tails.get(owed.lane, 0)
+        trace = self._observer.trace_of(run, owed) if self._observer else None
         append = partial(
             deployment.journal.append, run.id, owed.lane, body, prev=prev, cause=owed.cause, facts=owed.facts
         )
         if isinstance(body, Call) and body.replay_safe:
             with self._runs.ordering(run.id, body.call) as stored:
-                entry = await append(trace=run.trace)
+                entry = await append(trace=trace)
                 stored.set_result(entry.seq if entry else None)
             return entry
-        await sending.before(deployment, body)
-        entry = await append(trace=run.trace)
+        await sending.before(deployment, body, trace)
+        entry = await append(trace=trace)
+        if entry and self._observer:
+            self._observer.wrote(run, owed)
         if entry and isinstance(body, Closed):
             await sending.stop(deployment, run.id, owed.lane, body.call)
         return entry
@@ -117,12 +127,12 @@ class Supervisor:
         async with self._lock(run):
             self._runs.drop(run)
             if not await self._deployment.journal.seal(run):
-                await abandon(self._deployment, run, error)
+                await abandon(self._deployment, run, error, self._observer)
 
 
 @asynccontextmanager
 async def start(site: Site) -> AsyncIterator[None]:
-    supervisor = Supervisor(site.deployment, site.runs)
+    supervisor = Supervisor(site.deployment, site.runs, site.observer)
     await site.consume("supervisor", subjects.FACT_LANES, supervisor.handle, supervisor.give_up, window=_WINDOW)
     await timers.start(site)
     if not site.options.only_run:

@@ -15,6 +15,7 @@ from headrace.client import Client
 from headrace.errors import SetupError, UsageError
 from headrace.messages.bridges import Bridges
 from headrace.messages.config import Config
+from headrace.messages.health import Health
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -54,6 +55,14 @@ class Host:
     """From a URL of the listener to a link that opens the web console, if that is served."""
     troubles: dict[str, str] = field(default_factory=dict)
     """Why a bridge cannot hear its platform at the moment, by the bridge's name."""
+    troubles_beside: Callable[[], dict[str, str]] = dict
+    """Those of the actors in this process."""
+
+    def health(self) -> Health:
+        troubles = self.troubles | self.driver.troubles() | self.troubles_beside()
+        if not self.client.connection.is_connected:
+            troubles["nats"] = "The connection to the server is down."
+        return Health.of(troubles)
 
     @cached_property
     def app(self) -> "web.Application":
@@ -115,7 +124,9 @@ async def serve(
                 await stack.enter_async_context(start(host))
             if starts:
                 if host.app.router.routes():
-                    await stack.enter_async_context(_listening(host, drain_secs, any_port))
+                    host.url = await stack.enter_async_context(
+                        listening(host.app, address, "--http", drain_secs, any_port)
+                    )
                 await driver.start()
             yield host
         finally:
@@ -129,28 +140,30 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 
 @asynccontextmanager
-async def _listening(host: Host, drain_secs: float, any_port: bool) -> AsyncIterator[None]:
+async def listening(
+    app: "web.Application", address: tuple[str, int], option: str, drain_secs: float = 0, any_port: bool = False
+) -> AsyncIterator[str]:
+    """Gives the URL. `option` is the one that named the address."""
     from aiohttp import web
 
     # No access log, and no word of a malformed request: a path, a query or a header can hold a secret.
     (log := logging.getLogger("headrace.listener")).addFilter(_is_our_fault)
     runner = web.AppRunner(
-        host.app, access_log=None, logger=log, max_line_size=_MAX_URL_BYTES, shutdown_timeout=max(drain_secs, 0.1)
+        app, access_log=None, logger=log, max_line_size=_MAX_URL_BYTES, shutdown_timeout=max(drain_secs, 0.1)
     )
     await runner.setup()
     try:
         try:
             try:
-                await web.TCPSite(runner, *host.address).start()
+                await web.TCPSite(runner, *address).start()
             except OSError:
                 if not any_port:
                     raise
-                await web.TCPSite(runner, host.address[0], 0).start()
+                await web.TCPSite(runner, address[0], 0).start()
         except (OSError, UnicodeError) as error:
-            where = ":".join(map(str, host.address))
-            raise SetupError(f"Cannot listen on {where}: {error}. Choose another address with --http.") from None
+            where = ":".join(map(str, address))
+            raise SetupError(f"Cannot listen on {where}: {error}. Choose another address with {option}.") from None
         name, port, *_ = runner.addresses[0]
-        host.url = f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
-        yield
+        yield f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
     finally:
         await runner.cleanup()

@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler
 from headrace.bridges.http.problems import ApiError, response_to
 from headrace.bridges.http.routes import Api, Caller, Route
 from headrace.messages.base import encode
+from headrace.telemetry import traceparent
 
 _BODY_SECS = 120
 _SAFE_HEADERS = {
@@ -48,6 +49,7 @@ async def _add_safe_headers(_: web.Request, response: web.StreamResponse) -> Non
 
 async def _serve(api: Api, route: Route, request: web.Request) -> web.StreamResponse:
     caller = Caller(api, request, None)
+    traceparent.incoming.set(traceparent.among(request.headers))
     if not route.open:
         api.access.check_site(request)
         caller.principal = await api.access.principal(request)

@@ -2,7 +2,7 @@
 
 import asyncio
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
@@ -10,15 +10,9 @@ from headrace.bridges.http.asyncapi import asyncapi
 from headrace.bridges.http.openapi import openapi
 from headrace.bridges.http.routes import Caller, Routes
 from headrace.client import Presence, QueueDepth
+from headrace.messages.health import Health
 
 routes = Routes("service")
-
-
-class Health(Struct, frozen=True):
-    """`troubles` says what is wrong, by the name of the part."""
-
-    status: Literal["ok", "failing"]
-    troubles: dict[str, str]
 
 
 class Info(Struct, frozen=True):
@@ -40,12 +34,10 @@ class Queues(Struct, frozen=True):
 
 @routes.get("/health", open=True, statuses=(200, 503))
 async def read_health(caller: Caller) -> Health:
-    """Learn whether this process reaches NATS, and its bridges their platforms."""
-    troubles = dict(caller.api.host.troubles)
-    if not caller.client.connection.is_connected:
-        troubles["nats"] = "The connection to the server is down."
-    caller.status = 503 if troubles else 200
-    return Health("failing" if troubles else "ok", troubles)
+    """Learn whether this process reaches NATS, its actors take work, and its bridges reach their platforms."""
+    health = caller.api.host.health()
+    caller.status = 503 if health.troubles else 200
+    return health
 
 
 @routes.get("/info")

@@ -12,6 +12,7 @@ from headrace.cli import (
     chatting,
     configuring,
     console,
+    health,
     mcp,
     pruning,
     querying,
@@ -50,6 +51,7 @@ app.add_typer(console.app)
 app.add_typer(configuring.app)
 app.add_typer(administration.app)
 app.add_typer(pruning.app)
+app.add_typer(health.app)
 app.add_typer(mcp.app, name="mcp")
 app.add_typer(actors.app, name="actors")
 app.add_typer(schedules.app, name="schedules")
@@ -143,6 +145,7 @@ async def up(
     autonomy: Autonomy = None,
     name: Name = None,
     capacity: Capacity = 64,
+    monitor: health.Monitor = None,
     drain_secs: Drain = 30,
 ) -> None:
     """Publish the agent and host every actor."""
@@ -150,7 +153,20 @@ async def up(
     from headrace.cli.hosting import up
 
     await up(
-        target, server, without, model, sandbox, drain_secs, log_activity, autonomy, http, name, capacity, reload, clock
+        target,
+        server,
+        without,
+        model,
+        sandbox,
+        drain_secs,
+        log_activity,
+        autonomy,
+        http,
+        name,
+        capacity,
+        monitor,
+        reload,
+        clock,
     )
 
 
@@ -164,12 +180,13 @@ async def actor(
     sandbox: Sandbox = None,
     name: Name = None,
     capacity: Capacity = 64,
+    monitor: health.Monitor = None,
     drain_secs: Drain = 30,
 ) -> None:
     """Host only these actors."""
     from headrace.cli.hosting import actor
 
-    await actor(target, kinds, pool, model, sandbox, drain_secs, http, name, capacity)
+    await actor(target, kinds, pool, model, sandbox, drain_secs, http, name, capacity, monitor)
 
 
 @command(app, project="tell")

@@ -39,6 +39,7 @@ async def up(
     http: str | None,
     name: str | None,
     capacity: int,
+    monitor: str | None,
     reload: bool,
     clock: bool,
 ) -> None:
@@ -60,7 +61,19 @@ async def up(
             check_model(config)
     config = agent.revision.config
     await _host(
-        target, server, kinds, agent, config, drain, http, name, capacity, publish=True, log=log, reloader=reloader
+        target,
+        server,
+        kinds,
+        agent,
+        config,
+        drain,
+        http,
+        name,
+        capacity,
+        monitor,
+        publish=True,
+        log=log,
+        reloader=reloader,
     )
 
 
@@ -74,6 +87,7 @@ async def actor(
     http: str | None,
     name: str | None,
     capacity: int,
+    monitor: str | None,
 ) -> None:
     kinds = _checked(",".join(kinds).split(","))
     if pool and is_private(ids.checked_name("a pool", pool)):
@@ -87,7 +101,7 @@ async def actor(
     config = agent.revision.config if agent else with_backend(read_config(target.agent), sandbox)
     if pool:
         config = msgspec.structs.replace(config, pools=Pools.all(pool))
-    await _host(target, server, kinds, agent, config, drain, http, name, capacity, publish=bool(model))
+    await _host(target, server, kinds, agent, config, drain, http, name, capacity, monitor, publish=bool(model))
 
 
 async def publish(target: Target, model: str | None, sandbox: str | None, autonomy: str | None) -> None:
@@ -119,11 +133,17 @@ async def _host(
     http: str | None,
     process_name: str | None,
     capacity: int,
+    monitor: str | None,
     *,
     publish: bool,
     log: bool = False,
     reloader: "Reloader | None" = None,
 ) -> None:
+    watcher = None
+    if monitor:
+        from headrace.bridges.monitor import Monitor
+
+        watcher = Monitor(monitor)
     options = Options(
         root=target.root,
         agent=agent,
@@ -135,6 +155,7 @@ async def _host(
         name=process_name,
         capacity=capacity,
         drain_secs=0,
+        metrics=watcher.registry if watcher else None,
     )
     async with Client.at(server, target.root) as client:
         if agent:
@@ -157,13 +178,15 @@ async def _host(
                 # Nothing outside is set up for the default port, unless a bridge was asked for.
                 any_port=len(kinds) > len(outer) and not (http or config.bridges.configured()),
             ) as host,
+            watcher.serving(host, queues="supervisor" in kinds) if watcher else nullcontext() as monitor_url,
             serve(client.connection, options, [kind for kind in kinds if kind not in outer], beside=outer) as actors,
             reloader.watching(client, options, kinds, actors) if reloader else nullcontext(),
         ):
             actors.announce_troubles(host.troubles)
+            host.troubles_beside = actors.troubles
             signals = Signals(patient=True)
             with console.noted(target.data_folder, host.url if host.console_link else None):
-                _announce(target, server, kinds, agent, host)
+                _announce(target, server, kinds, agent, host, monitor_url)
                 await signals.race(reloader or actors, None, drain_secs)
 
 
@@ -191,7 +214,12 @@ async def _offer(deployment: Deployment, agent: LoadedAgent, publish: bool, *, s
 
 
 def _announce(
-    target: Target, server: str | EmbeddedServer, kinds: list[str], agent: LoadedAgent | None, host: bridges.Host
+    target: Target,
+    server: str | EmbeddedServer,
+    kinds: list[str],
+    agent: LoadedAgent | None,
+    host: bridges.Host,
+    monitor_url: str | None,
 ) -> None:
     url = ",".join(map(without_secrets, server.split(","))) if isinstance(server, str) else server.url
     seed_file = None if isinstance(server, str) else str(server.seed_file)
@@ -200,12 +228,14 @@ def _announce(
     link = host.console_link(host.url) if host.console_link and host.url else None
     if target.json:
         where = {"console": link, "nats": url, "nkey_seed_file": seed_file, "http": host.url, "token_file": token_file}
-        output.json({"status": "ready", "actors": kinds, "agent": name} | where)
+        output.json({"status": "ready", "actors": kinds, "agent": name, "monitor": monitor_url} | where)
         return
     if host.url:
         output.line(f"Listening on {host.url}")
     if link:
         output.line(f"Console: {link}")
+    if monitor_url:
+        output.line(f"Health and metrics: {monitor_url}/health, {monitor_url}/metrics")
     if token_file:
         output.line(f"The HTTP API's bearer token is in {token_file}", "dim")
     output.line(f"ready: {', '.join(kinds) or 'no actors'}{f' for {name}' if name else ''} on {url}", "green")

@@ -274,7 +274,6 @@ class Run:
     """That of the last fact."""
     now: float = 0
     """The time of the last fact, by the server's clock."""
-    trace: str | None = None
 
     @property
     def state(self) -> State:
