@@ -6,7 +6,7 @@ from msgspec import structs
 
 from headrace import ids, subjects
 from headrace.errors import UsageError
-from headrace.messages.base import FORMAT
+from headrace.messages.base import FORMAT, encode
 from headrace.messages.config import Pools
 from headrace.messages.entries import Origin, Submitted
 from headrace.messages.files import Files
@@ -15,7 +15,8 @@ from headrace.messages.wire import Task
 from headrace.run.fold import apply
 from headrace.run.state import Item, Run
 from headrace.store.deployment import Deployment
-from headrace.store.runs import load
+from headrace.store.references import named_in
+from headrace.store.runs import checked_run, load
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +103,16 @@ async def open_fork(deployment: Deployment, task: Task, published_at: int = 0) -
         origin=origin,
         start=None if files.snapshot else old.run.start,
     )
+    pools_space = subjects.bucket_space("executor", plan.pools.executor)
+    await _claim_objects(deployment, fact, {subjects.BODIES, pools_space, files.space})
+    await checked_run(deployment, old.run.id)  # If it is not sealed by now, no prune has swept them, and none will.
     marker = await deployment.index.mark(task.task_id, Marker(FORMAT, run, published_at, plan.revision))
     if marker.origin == published_at:
         await deployment.journal.push(marker.run, subjects.INBOX_LANE, fact)
+
+
+async def _claim_objects(deployment: Deployment, fact: Submitted, spaces: set[str]) -> None:
+    """A prune keeps what was described lately, and all that is named in it."""
+    for space in spaces - {""}:
+        for name in set(named_in(encode(fact))):
+            await deployment.blobs.renew(space, name)

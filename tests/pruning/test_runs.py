@@ -260,6 +260,7 @@ async def test_what_a_consumer_or_a_bridge_has_yet_to_handle_stays(url, model, a
         await bus.create_stream(streams.bridge(names, "slack"))
         reply, asked = b'{"result":{"run_id":"%b"}}' % run.encode(), b'{"run":"%b"}' % run.encode()
         going = {"in.t.old": b"{}", "out.l.result.sent": reply, "asked.k": asked, f"failed.{run}.k": b"{}"}
+        going |= {f"origin.{run}": b"{}", f"pushed.{run}": b"{}"}
         staying = {"out.l.post.k": b"{}", "memo.k": b"{}", "thread.t": asked, "asked.other": b'{"run":"other"}'}
         positions = dict.fromkeys(("at.in.t", "at.out.l"), b'{"done":%d}' % (len(going) + len(staying)))
         staying |= positions | {"in.t.new": b"{}", "out.l.result.unsent": reply}
@@ -267,7 +268,7 @@ async def test_what_a_consumer_or_a_bridge_has_yet_to_handle_stays(url, model, a
             await bus.publish(names.bridge("slack", key), record)
 
         report = await prune_all(client)
-        assert (report.results, report.unread_results, report.bridge_records) == (0, 1, 3)
+        assert (report.results, report.unread_results, report.bridge_records) == (0, 1, 5)
         await (await reading.fetch(1))[0].ack_sync()
         monkeypatch.setattr("headrace.pruning.records.REDELIVERY_SECS", 0)
 
