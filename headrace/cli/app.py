@@ -150,24 +150,10 @@ async def up(
 ) -> None:
     """Publish the agent and host every actor."""
     server = target.server(find=False)
-    from headrace.cli.hosting import up
+    from headrace.cli.hosting import Process, up
 
-    await up(
-        target,
-        server,
-        without,
-        model,
-        sandbox,
-        drain_secs,
-        log_activity,
-        autonomy,
-        http,
-        name,
-        capacity,
-        monitor,
-        reload,
-        clock,
-    )
+    process = Process(model, sandbox, http, monitor, name, capacity, drain_secs)
+    await up(target, server, process, without=without, autonomy=autonomy, log=log_activity, reload=reload, clock=clock)
 
 
 @command(app, project="tell")
@@ -184,9 +170,9 @@ async def actor(
     drain_secs: Drain = 30,
 ) -> None:
     """Host only these actors."""
-    from headrace.cli.hosting import actor
+    from headrace.cli.hosting import Process, actor
 
-    await actor(target, kinds, pool, model, sandbox, drain_secs, http, name, capacity, monitor)
+    await actor(target, Process(model, sandbox, http, monitor, name, capacity, drain_secs), kinds, pool)
 
 
 @command(app, project="tell")

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -27,24 +28,33 @@ if TYPE_CHECKING:
     from headrace.cli.reloading import Reloader
 
 
+@dataclass(frozen=True, slots=True)
+class Process:
+    """The options that `up` and `actor` share."""
+
+    model: str | None
+    sandbox: str | None
+    http: str | None
+    monitor: str | None
+    name: str | None
+    capacity: int
+    drain_secs: float
+
+
 async def up(
     target: Target,
     server: str | EmbeddedServer,
+    process: Process,
+    *,
     without: str,
-    model: str | None,
-    sandbox: str | None,
-    drain: float,
-    log: bool,
     autonomy: str | None,
-    http: str | None,
-    name: str | None,
-    capacity: int,
-    monitor: str | None,
+    log: bool,
     reload: bool,
     clock: bool,
 ) -> None:
     left_out = _checked(without.replace(",", " ").split())
-    load, reloader = partial(load_agent, target.agent, model=model, sandbox=sandbox, autonomy=autonomy), None
+    load = partial(load_agent, target.agent, model=process.model, sandbox=process.sandbox, autonomy=autonomy)
+    reloader = None
     if reload:
         from headrace.cli.reloading import Reloader
 
@@ -59,36 +69,11 @@ async def up(
 
         for config in agent.model_configs():
             check_model(config)
-    config = agent.revision.config
-    await _host(
-        target,
-        server,
-        kinds,
-        agent,
-        config,
-        drain,
-        http,
-        name,
-        capacity,
-        monitor,
-        publish=True,
-        log=log,
-        reloader=reloader,
-    )
+    await _host(target, server, process, kinds, agent, agent.revision.config, publish=True, log=log, reloader=reloader)
 
 
-async def actor(
-    target: Target,
-    kinds: list[str],
-    pool: str | None,
-    model: str | None,
-    sandbox: str | None,
-    drain: float,
-    http: str | None,
-    name: str | None,
-    capacity: int,
-    monitor: str | None,
-) -> None:
+async def actor(target: Target, process: Process, kinds: list[str], pool: str | None) -> None:
+    model, sandbox = process.model, process.sandbox
     kinds = _checked(",".join(kinds).split(","))
     if pool and is_private(ids.checked_name("a pool", pool)):
         raise UsageError(f"The pool {pool} belongs to a `headrace run` command. Choose another name.")
@@ -101,7 +86,7 @@ async def actor(
     config = agent.revision.config if agent else with_backend(read_config(target.agent), sandbox)
     if pool:
         config = msgspec.structs.replace(config, pools=Pools.all(pool))
-    await _host(target, server, kinds, agent, config, drain, http, name, capacity, monitor, publish=bool(model))
+    await _host(target, server, process, kinds, agent, config, publish=bool(model))
 
 
 async def publish(target: Target, model: str | None, sandbox: str | None, autonomy: str | None) -> None:
@@ -126,24 +111,20 @@ def _checked(kinds: list[str]) -> list[str]:
 async def _host(
     target: Target,
     server: str | EmbeddedServer,
+    process: Process,
     kinds: list[str],
     agent: LoadedAgent | None,
     config: Config,
-    drain_secs: float,
-    http: str | None,
-    process_name: str | None,
-    capacity: int,
-    monitor: str | None,
     *,
     publish: bool,
     log: bool = False,
     reloader: "Reloader | None" = None,
 ) -> None:
     watcher = None
-    if monitor:
+    if process.monitor:
         from headrace.bridges.monitor import Monitor
 
-        watcher = Monitor(monitor)
+        watcher = Monitor(process.monitor)
     options = Options(
         root=target.root,
         agent=agent,
@@ -152,8 +133,8 @@ async def _host(
         sandbox=config.sandbox,
         mcp=config.mcp,
         models=tuple(config.models.values()),
-        name=process_name,
-        capacity=capacity,
+        name=process.name,
+        capacity=process.capacity,
         drain_secs=0,
         metrics=watcher.registry if watcher else None,
     )
@@ -170,13 +151,13 @@ async def _host(
                 client,
                 outer,
                 config,
-                http=http,
+                http=process.http,
                 agent=name,
                 data=target.data_folder,
                 authenticate=code.authenticate,
                 authorize_trigger=code.authorize_trigger,
                 # Nothing outside is set up for the default port, unless a bridge was asked for.
-                any_port=len(kinds) > len(outer) and not (http or config.bridges.configured()),
+                any_port=len(kinds) > len(outer) and not (process.http or config.bridges.configured()),
             ) as host,
             watcher.serving(host, queues="supervisor" in kinds) if watcher else nullcontext() as monitor_url,
             serve(client.connection, options, [kind for kind in kinds if kind not in outer], beside=outer) as actors,
@@ -187,7 +168,7 @@ async def _host(
             signals = Signals(patient=True)
             with console.noted(target.data_folder, host.url if host.console_link else None):
                 _announce(target, server, kinds, agent, host, monitor_url)
-                await signals.race(reloader or actors, None, drain_secs)
+                await signals.race(reloader or actors, None, process.drain_secs)
 
 
 def _activity_logger() -> logging.Logger:
