@@ -1,8 +1,10 @@
 """One schedule's loop: read its ledger, take each firing a step on, decide what is due, and append the change."""
 
 import asyncio
+import logging
 import math
 from contextlib import suppress
+from secrets import token_hex
 
 from msgspec.structs import replace
 
@@ -12,6 +14,8 @@ from headrace.actors.scheduler.releases import Releases
 from headrace.schedules import deciding
 from headrace.store.deployment import Deployment
 from headrace.store.schedules import Records, pending
+
+log = logging.getLogger("headrace")
 
 _FIRST_LOOK_SECS = 0.05
 _LAST_LOOK_SECS = 5
@@ -29,6 +33,7 @@ class Tender:
         self._firings = Firings(deployment, records, clock)
         self._due = math.inf
         self._is_busy = False
+        self._warned_through = 0.0
 
     async def run(self) -> None:
         look_secs = _FIRST_LOOK_SECS
@@ -50,6 +55,7 @@ class Tender:
         records = self._records
         while True:
             stored, seq = await records.ledger()
+            self._check_clock(stored.through)
             ledger = replace(stored, open=(), closed=())
             for each in stored.open:
                 if each.firing.state in deciding.UNFINISHED:
@@ -68,4 +74,17 @@ class Tender:
                 self._due = (published and deciding.next_due(ledger, published)) or math.inf
                 self._is_busy = bool(ledger.open)
                 return
-            await records.change(ledger, seq)
+            salted = tuple(replace(each, salt=each.salt or token_hex(8)) for each in ledger.open)
+            await records.change(replace(ledger, open=salted), seq)
+
+    def _check_clock(self, through: float) -> None:
+        """Going back would let a scheduler whose clock is still wrong fire the same time again and again."""
+        if through > max(self._clock() + deciding.ON_TIME_SECS, self._warned_through):
+            self._warned_through = through
+            log.error(
+                "Schedule %s of %s fires nothing for %.0f s, since a scheduler whose clock was ahead has dealt with "
+                "those times. Correct the clocks. To have it fire sooner, rename it.",
+                self._records.name,
+                self._records.agent,
+                through - self._clock(),
+            )

@@ -237,7 +237,8 @@ def _subjects(can: Can, scope: Scope, own: str, *, apart: bool) -> Rights:
             stores = [f"OBJ_{bucket}" for bucket in (bodies, uploads, outputs, *files)]
             bridges = [names.bridge_stream(kind) for kind in scope.bridges]
             removing = [f"$JS.API.STREAM.PURGE.{stream}" for stream in stores]
-            removing += [f"$JS.API.STREAM.MSG.DELETE.{stream}" for stream in (*runs, names.result_stream, *bridges)]
+            thinned = (*runs, names.result_stream, names.schedule_stream, *bridges)
+            removing += [f"$JS.API.STREAM.MSG.DELETE.{stream}" for stream in thinned]
             sealing = lanes(subjects.INBOX_LANE, subjects.FATE_LANE)
             return Rights([*removing, *sealing, names.pruned]) | _reading(*stores, *bridges)
         case Can.ADMINISTER:

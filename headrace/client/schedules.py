@@ -18,7 +18,7 @@ from headrace.messages.revision import Revision
 from headrace.messages.schedules import MAX_DATA_BYTES, Firing, Schedule, Trigger
 from headrace.messages.wire import ForeignId
 from headrace.store.deployment import Deployment
-from headrace.store.schedules import Records, make_stream, pending, with_ledgers
+from headrace.store.schedules import Records, decode, make_stream, pending, with_ledgers
 
 MAX_NEXT_TIMES = 100
 WAIT_SECS = 5.0
@@ -28,6 +28,10 @@ _POLL_SECS = 0.005
 
 class UnknownScheduleError(UsageError):
     """No published agent has a schedule of that name."""
+
+
+class ReusedIdError(UsageError):
+    """An id that makes a repeat safe came with another request than the first time."""
 
 
 class ScheduleInfo(Struct, frozen=True):
@@ -50,11 +54,12 @@ async def listing(deployment: Deployment, agent: str | None, count: int) -> list
     for revision_id, revision in await _revisions(deployment, agent):
         for schedule in revision.config.schedules:
             clock = deciding.timing(revision.config, schedule.name) is not None
-            coming = list(islice(times.after(schedule, time.time()), count)) if clock else []
-            last = None
+            last, start = None, time.time()
             if (revision.name, schedule.name) in used:
                 ledger, _ = await Records(deployment, revision.name, schedule.name).ledger()
                 last = max((*ledger.closed, *(each.firing for each in ledger.open)), key=_due, default=None)
+                start = max(start, ledger.through)
+            coming = list(islice(times.after(schedule, start), count)) if clock else []
             found.append(ScheduleInfo(revision.name, revision_id, schedule, clock, coming, last))
     return found
 
@@ -98,6 +103,8 @@ async def trigger(
     await make_stream(deployment)
     records = Records(deployment, agent, schedule.name)
     stored = await records.add_trigger(firing_id, given)
+    if decode(stored, Trigger) != msgspec.json.decode(encode(given), type=Trigger):
+        raise ReusedIdError("This id was used for a trigger with other data or another principal. Use a new one.")
     deadline, pause = time.monotonic() + wait_secs, _POLL_SECS
     while True:
         firings, triggered = await _firings(records, stored.seq)

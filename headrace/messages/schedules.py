@@ -89,6 +89,8 @@ class Open(Data, frozen=True):
     """The sequence of its last task in the tasks stream."""
     notice: str | None = None
     """The key under which its destination is to be told. A run's own result needs none."""
+    salt: str = ""
+    """Random, and part of its tasks' ids, so that no submitter can use one up beforehand."""
 
 
 class Ledger(Data, frozen=True):

@@ -1,4 +1,4 @@
-"""What can go from the streams beside the journals: results, and the records that a bridge is finished with."""
+"""What can go from the streams beside the journals: results, and what bridges and schedules are finished with."""
 
 from collections.abc import Container
 from contextlib import aclosing
@@ -10,11 +10,12 @@ import msgspec
 from headrace.bus import reader
 from headrace.bus.jetstream import Stored
 from headrace.store.deployment import Deployment
+from headrace.store.schedules import Records, with_ledgers
 
 T = TypeVar("T")
 
 REDELIVERY_SECS = 7 * 24 * 3600
-"""For so long, an event's record stays to tell a platform's repeat from a new event."""
+"""For so long, the record of an event or a trigger stays, to tell a repeat from a new one."""
 
 
 @dataclass(slots=True)
@@ -88,6 +89,22 @@ async def _of_bridge(deployment: Deployment, stream: str, runs: Container[str], 
                     goes = False
             if goes:
                 doomed.add(stored)
+    return doomed
+
+
+async def of_schedules(deployment: Deployment, stored_before: float) -> Doomed:
+    """The triggers and `prepare` records of firings that are over. Ledgers stay, and have a bound of their own."""
+    names = deployment.names
+    doomed = Doomed(names.schedule_stream)
+    for agent, name in await with_ledgers(deployment):
+        ledger, seq = await Records(deployment, agent, name).ledger()
+        unfinished = {held.firing.id for held in ledger.open}
+        async with aclosing(reader.read(deployment.bus, doomed.stream, names.schedule(agent, name, "*.>"))) as records:
+            async for stored in records:
+                kind, *_, firing_id = stored.subject.split(".")[4:]
+                is_seen = stored.seq <= (ledger.triggered if kind == "trigger" else seq)
+                if is_seen and firing_id not in unfinished and stored.at < stored_before:
+                    doomed.add(stored)
     return doomed
 
 

@@ -21,6 +21,7 @@ class PruneReport(Struct):
     """Children included."""
     results: int = 0
     bridge_records: int = 0
+    schedule_records: int = 0
     objects: int = 0
     unfinished_uploads: int = 0
     size_bytes: int = 0

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from headrace import ids
 from headrace.messages.schedules import Dispatch, Firing, Schedule
 from headrace.messages.wire import Task, TaskOptions, checked_task
 from headrace.schedules import times
@@ -18,6 +19,7 @@ def tasks_of(
     dispatches: Sequence[Dispatch],
     data: Any = None,
     agents_expire_secs: float | None = None,
+    salt: str = "",
 ) -> list[Task]:
     """Raises `UsageError` for a dispatch that no task can carry."""
     context = {"schedule": schedule.name, "due": times.local(schedule, firing.due).isoformat(timespec="seconds")}
@@ -25,7 +27,7 @@ def tasks_of(
     return [
         checked_task(
             Task(
-                f"schedule:{agent}:{schedule.name}:{firing.id}" + (f":{number}" if schedule.prepare else ""),
+                f"schedule:{agent}:{schedule.name}:{firing.id}:{ids.key(f'{salt} {number}')[:16]}",
                 dispatch.text,
                 agent=agent,
                 metadata=dispatch.metadata | {"schedule": schedule.name, "firing": firing.id},

@@ -10,7 +10,7 @@ from headrace.messages.base import FORMAT, encode
 from headrace.messages.config import Pools
 from headrace.messages.entries import Origin, Submitted
 from headrace.messages.files import Files
-from headrace.messages.index import Marker
+from headrace.messages.index import Marker, fingerprint
 from headrace.messages.wire import Task
 from headrace.run.fold import apply
 from headrace.run.state import Item, Run
@@ -106,7 +106,8 @@ async def open_fork(deployment: Deployment, task: Task, published_at: int = 0) -
     pools_space = subjects.bucket_space("executor", plan.pools.executor)
     await _claim_objects(deployment, fact, {subjects.BODIES, pools_space, files.space})
     await checked_run(deployment, old.run.id)  # If it is not sealed by now, no prune has swept them, and none will.
-    marker = await deployment.index.mark(task.task_id, Marker(FORMAT, run, published_at, plan.revision))
+    own = Marker(FORMAT, run, published_at, plan.revision, fingerprint(task))
+    marker = await deployment.index.mark(task.task_id, own)
     if marker.origin == published_at:
         await deployment.journal.push(marker.run, subjects.INBOX_LANE, fact)
 
