@@ -13,7 +13,7 @@ from headrace.errors import DamagedError, PrunedError, UsageError
 from headrace.locks import KeyedLock
 from headrace.messages.base import FORMAT, encode, too_deep
 from headrace.messages.entries import Rejected, Submitted
-from headrace.messages.index import Marker
+from headrace.messages.index import Marker, fingerprint
 from headrace.messages.mcp import prefixes
 from headrace.messages.output import schema_problem
 from headrace.messages.revision import Plan
@@ -52,7 +52,7 @@ async def admit(
     deployment: Deployment, task: Task, run: str, plan: Plan, origin: int = 0, trace: str | None = None
 ) -> None:
     """Add a task to a run, unless its id has started work before."""
-    marker = await deployment.index.mark(task.task_id, Marker(FORMAT, run, origin, plan.revision))
+    marker = await deployment.index.mark(task.task_id, Marker(FORMAT, run, origin, plan.revision, fingerprint(task)))
     # Only the publication that set the marker appends. It stays in the tasks stream until it has done so.
     if marker.origin == origin:
         shared = {name: getattr(task, name) for name in Task.__struct_fields__ if name in Submitted.__struct_fields__}
@@ -195,7 +195,7 @@ class _Intake:
             reply_to = _salvage(stored.data, "reply_to", ForeignId)
             # Starting files are bulky, and a repository's URL may have been refused for its password.
             has_start = _salvage(stored.data, "start", Any) is not None
-            sent = "" if reason == _STORAGE_FULL or has_start else stored.data.decode(errors="replace")
+            sent = "" if reason == _STORAGE_FULL or has_start else _shown(stored.data).decode(errors="replace")
             fact = Rejected(task_id, reason, error, sent, metadata, reply_to)
             await self._deployment.journal.push(
                 marker.run if marker.revision else run, subjects.INBOX_LANE, fact, trace=trace
@@ -215,9 +215,20 @@ def _parse(data: bytes) -> Task:
 def _salvage(data: bytes, field: str, kind: Any) -> Any:
     """One field of a malformed task, so that its publisher can recognise the failure."""
     with suppress(*_UNREADABLE):
-        fields = msgspec.json.decode(data.removeprefix(BOM_UTF8), type=dict[str, msgspec.Raw])
-        return msgspec.json.decode(fields.get(field, b""), type=kind)
+        return msgspec.json.decode(_fields(data).get(field, b""), type=kind)
     return None
+
+
+def _shown(data: bytes) -> bytes:
+    """What a refused task's run keeps as its text. A `runtime_context` is for tools alone."""
+    options = _salvage(data, "options", dict[str, msgspec.Raw]) or {}
+    if options.pop("runtime_context", None) is None:
+        return data
+    return encode(_fields(data) | {"options": options})
+
+
+def _fields(data: bytes) -> dict[str, msgspec.Raw]:
+    return msgspec.json.decode(data.removeprefix(BOM_UTF8), type=dict[str, msgspec.Raw])
 
 
 def _choose(named: str | None, agents: dict[str, str]) -> str:

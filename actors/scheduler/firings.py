@@ -69,7 +69,7 @@ class Firings:
         if not prepared.dispatches:
             return self._ended(held, "completed", "`prepare` found nothing to do.")
         expire_secs = revision.config.approval.expire_secs
-        tasks = tasks_of(records.agent, schedule, firing, prepared.dispatches, data, expire_secs)
+        tasks = tasks_of(records.agent, schedule, firing, prepared.dispatches, data, expire_secs, held.salt)
         bus, names = self._deployment.bus, self._deployment.names
         queued = [await bus.publish(names.tasks, encode(task), task.task_id) for task in tasks]
         task_ids = tuple(task.task_id for task in tasks)

@@ -6,7 +6,7 @@ from typing import Literal
 from aiohttp import web
 from msgspec import Struct
 
-from headrace.client.schedules import UnknownScheduleError
+from headrace.client.schedules import ReusedIdError, UnknownScheduleError
 from headrace.client.sql import NoRecorderError
 from headrace.errors import DamagedError, NewerFormatError, PrunedError, SetupError, UsageError
 from headrace.messages.base import encode
@@ -33,6 +33,7 @@ Code = Literal[
     "not_json",
     "invalid_task",
     "unknown_agent",
+    "key_reused",
     "too_many_connections",
     "internal_error",
     "unreadable_run",
@@ -61,6 +62,7 @@ STATUS: dict[Code, int] = {
     "not_json": 415,
     "invalid_task": 422,
     "unknown_agent": 422,
+    "key_reused": 422,
     "too_many_connections": 429,
     "internal_error": 500,
     "unreadable_run": 500,
@@ -97,6 +99,8 @@ def problem_of(error: Exception, request: web.Request) -> Problem:
             code, message = "method_not_allowed", f"This path takes {', '.join(sorted(error.allowed_methods))}."
         case UnknownScheduleError():
             code = "unknown_schedule"
+        case ReusedIdError():
+            code = "key_reused"
         case PrunedError():
             code = "unknown_run"
         case UsageError():

@@ -117,7 +117,7 @@ class Caller:
             return token_hex(12)
         if not re.fullmatch(KEY_PATTERN, key):
             raise ApiError("invalid_request", f"{KEY_HEADER} must have 1 to 256 printable ASCII characters.")
-        return "http-" + ids.key(encode([self.principal, self.request.path, key]).decode())
+        return "http-" + ids.key(encode([self.principal, self.request.path.lower(), key]).decode())
 
 
 @contextmanager

@@ -89,6 +89,7 @@ def _show(report: "PruneReport", agents: list[str]) -> None:
         "child runs": len(report.runs) - len(tops),
         "results": report.results,
         "records of bridges": report.bridge_records,
+        "records of schedules": report.schedule_records,
         "objects": report.objects,
         "unfinished uploads": report.unfinished_uploads,
     }

@@ -6,6 +6,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing, suppress
+from functools import partial
 
 import msgspec
 from nats.aio.msg import Msg
@@ -128,7 +129,21 @@ async def _positions(deployment: Deployment, sources: list[tuple[str, str]], cur
         raise UsageError(
             f"{cursor!r} is not a cursor of this feed. Use '{START}', '{NOW}', or the cursor of one of its events."
         )
-    return list(map(int, parts))
+    positions = list(map(int, parts))
+    if any(await asyncio.gather(*map(partial(_is_ahead, deployment), sources, positions))):
+        raise UsageError(
+            f"The cursor {cursor} is past all that is stored, so it is of another feed or deployment, or from before "
+            f"a restore. Use '{START}' or '{NOW}'."
+        )
+    return positions
+
+
+async def _is_ahead(deployment: Deployment, source: tuple[str, str], seq: int) -> bool:
+    """A feed from there would pass over what comes next. Only a get is sure to be answered by a cluster's leader."""
+    bus, stream = deployment.bus, source[0]
+    if not seq or await bus.next(stream, ">", seq - 1):
+        return False
+    return bool((await bus.api(f"STREAM.INFO.{stream}"))["state"]["last_seq"] < seq)
 
 
 async def _by_time(scans: list[AsyncGenerator[Stored]]) -> AsyncGenerator[tuple[int, Stored]]:

@@ -49,6 +49,7 @@ class _Prune:
         age_secs = math.inf if choice.is_narrowed else max(choice.older_than_secs, records.REDELIVERY_SECS)
         for doomed in await records.of_bridges(deployment, self._gone, self._now - age_secs):
             report.bridge_records += await self._drop(doomed)
+        report.schedule_records = await self._drop(await records.of_schedules(deployment, self._now - age_secs))
         await self._sweep()
         if report.runs and not report.dry_run:
             await deployment.bus.send(deployment.names.pruned)

@@ -62,6 +62,8 @@ def open_request(run: Run, turn: Turn, pending: Pending) -> Pending:
 def expire(run: Run, turn: Turn, request_id: str) -> None:
     if pending := turn.requests.get(request_id):
         pending.expired = True
+    if request_id in turn.requests and turn.task.options and turn.task.options.expire_secs and not turn.task.parent:
+        turn.unattended = True
     _conclude(run, turn, request_id, Woke(request_id))
 
 

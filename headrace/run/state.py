@@ -139,6 +139,8 @@ class Turn:
     requests: dict[str, Pending] = field(default_factory=dict)
     asked: list[Pending] = field(default_factory=list)
     """All the requests that it has made itself."""
+    unattended: bool = False
+    """A request has expired although the task would wait only so long. No later one waits."""
     children: dict[str, Child] = field(default_factory=dict)
     waiting: Result | None = None
     """While nothing can go on without a person: the result that says so."""
