@@ -6,10 +6,13 @@ from dataclasses import replace
 
 from headrace.actors.calls import Job, open_worker
 from headrace.actors.model.caller import Caller, Question
+from headrace.actors.model.errors import ModelError
 from headrace.actors.model.hooks import judge
+from headrace.actors.model.target import full_name
 from headrace.actors.site import Site
 from headrace.errors import HeadraceError
 from headrace.messages.entries import CallHook, CallModel, Closed, Outcome
+from headrace.messages.hooks import LlmPrompt
 from headrace.messages.revision import Revision
 
 _WINDOW = 512
@@ -27,14 +30,27 @@ async def start(site: Site) -> AsyncIterator[None]:
         run, turn = found[0], replace(found[1])  # A copy, since the turn can be moved to another revision meanwhile.
         revision = await site.deployment.index.revision(turn.plan.revision)
         if isinstance(job.order, CallHook):
+            if job.record and isinstance(job.order.hook.action, LlmPrompt):
+                job.record.asks(turn.plan.agent, _named(revision, job.order.hook.action.model))
             return await judge(caller, job.order, run, turn, revision)
         assert isinstance(job.order, CallModel)
-        return await caller.ask(Question(job.order, run, turn, revision, job.live))
+        question = Question(job.order, run, turn, revision, job.live)
+        if job.record:
+            model = _named(revision, job.order.model)
+            job.record.asks(turn.plan.agent, model, question.generation, run.history, question.setbacks)
+        return await caller.ask(question)
 
     async with aclosing(caller), open_worker(site, "model", perform) as worker:
         await _prepare(site, caller)
         await worker.take("*", window=_WINDOW)
         yield
+
+
+def _named(revision: Revision, model: str | None) -> str:
+    try:
+        return full_name(revision.config, model)
+    except ModelError:  # The call is about to fail with this.
+        return ""
 
 
 async def _prepare(site: Site, caller: Caller) -> None:

@@ -41,7 +41,7 @@ async def start(site: Site) -> AsyncIterator[None]:
             while not file.try_own():
                 await asyncio.sleep(_STANDBY_SECS)
             await desk.open()
-        await desk.recorder.keep_up({})
+        await desk.recorder.keep_up(site.troubles)
 
     try:
         if owned := file.try_own():

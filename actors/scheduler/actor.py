@@ -24,7 +24,7 @@ _LAST_RETRY_SECS = 60
 async def start(site: Site) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         if not site.options.only_run:
-            await stack.enter_async_context(running(site.deployment))
+            await stack.enter_async_context(running(site.deployment, troubles=site.troubles))
         yield
 
 

@@ -1,5 +1,6 @@
 """Writing what a run owes after a command has added a fact. No supervisor may be up, and any number may do this."""
 
+from headrace import telemetry
 from headrace.actors.runs import Runs
 from headrace.actors.supervisor import Supervisor
 from headrace.run.state import Run
@@ -10,7 +11,7 @@ class Settler:
     def __init__(self, deployment: Deployment) -> None:
         self._runs = Runs(deployment)
         self._may_settle = deployment.journal.takes_orders
-        self._supervisor = Supervisor(deployment, self._runs)
+        self._supervisor = Supervisor(deployment, self._runs, telemetry.observer())
 
     async def read(self, run_id: str) -> Run:
         """The run as it stands. `settle` goes on from here."""

@@ -35,8 +35,8 @@ def of_call(record: CallRecord) -> dict[str, str]:
     said: dict[str, str] = {}
     if isinstance(record.order, entries.CallTool):
         said["gen_ai.tool.call.arguments"] = cut(_json(record.order.arguments))
-    if record.asked and record.asked.history:
-        said["gen_ai.input.messages"] = _json(_since_last_reply(record.asked.history))
+    if record.asked and record.asked.latest:
+        said["gen_ai.input.messages"] = _json(_since_last_reply(record.asked.latest))
     match outcome := record.outcome:
         case entries.Replied():
             parts = [_text(outcome.text)] if outcome.text else []
@@ -71,7 +71,7 @@ def cut(text: str) -> str:
 def _since_last_reply(history: Sequence[Item]) -> list[object]:
     """The whole history in every span would make a trace grow with the square of its steps."""
     messages: list[object] = []
-    for item in reversed(history[-MAX_PARTS:]):
+    for item in reversed(history):
         if not isinstance(item, Step):
             messages.append({"role": "user", "parts": [_text(item.text)]})
             continue

@@ -14,6 +14,8 @@ from headrace.run.state import Item, Pending
 
 Kind = Literal["model", "tool", "check", "hook", "callback", "internal"]
 
+_LATEST_ITEMS = 32
+
 
 @dataclass(frozen=True, slots=True)
 class Asked:
@@ -22,9 +24,10 @@ class Asked:
     agent: str
     model: str
     """`provider/name`"""
-    generation: Generation | None = None
-    history: Sequence[Item] = ()
-    setbacks: Sequence[Setback] = ()
+    generation: Generation | None
+    latest: Sequence[Item]
+    """The end of the history."""
+    setbacks: Sequence[Setback]
 
 
 @dataclass(slots=True)
@@ -43,6 +46,17 @@ class CallRecord:
     outcome: Outcome | None = None
     stored: bool = False
     cancelled: bool = False
+
+    def asks(
+        self,
+        agent: str,
+        model: str,
+        generation: Generation | None = None,
+        history: Sequence[Item] = (),
+        setbacks: Sequence[Setback] = (),
+    ) -> None:
+        """`setbacks` may still grow."""
+        self.asked = Asked(agent, model, generation, history[-_LATEST_ITEMS:], setbacks)
 
     @property
     def model(self) -> str:
