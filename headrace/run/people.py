@@ -54,6 +54,10 @@ def open_request(run: Run, turn: Turn, pending: Pending) -> Pending:
         pending.opened_at = run.now
         if not pending.child:
             turn.asked.append(pending)
+        if turn.unattended:
+            turn.requests[request.request_id] = pending
+            expire(run, turn, request.request_id)
+            return pending
         if request.expires_at and not turn.task.parent:
             run.owe(subjects.WAKE_LANE, Wake(request.request_id, request.expires_at))
     return turn.requests.setdefault(request.request_id, pending)
@@ -62,8 +66,7 @@ def open_request(run: Run, turn: Turn, pending: Pending) -> Pending:
 def expire(run: Run, turn: Turn, request_id: str) -> None:
     if pending := turn.requests.get(request_id):
         pending.expired = True
-    if request_id in turn.requests and turn.task.options and turn.task.options.expire_secs and not turn.task.parent:
-        turn.unattended = True
+        turn.unattended = bool(turn.task.options and turn.task.options.expire_secs and not turn.task.parent)
     _conclude(run, turn, request_id, Woke(request_id))
 
 

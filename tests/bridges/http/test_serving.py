@@ -13,7 +13,7 @@ from headrace.errors import SetupError
 from headrace.messages.entries import Rejected
 from headrace.testing import call
 from tests.support.http_api import Api, code
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, wait_for
 
 TOKEN = "a-token-for-these-tests"
 RUN = "0" * 20
@@ -62,7 +62,7 @@ def test_an_authenticator_replaces_the_token_and_its_principal_stands(cli, model
     model.script = [call("request_approval", action="Ship."), "Shipped."]
     cli.env["HEADRACE_TOKEN"] = TOKEN
     options = ["--model", "openai/scripted", "--http", "0", "--without", "recorder,executor", "--json"]
-    process = cli.serve("up", "--agent", make_agent({"agent.py": AGENT}), *options)
+    process = cli.serve("up", "--agent", agent := make_agent({"agent.py": AGENT}), *options)
     url = json.loads(process.out.read_text())["http"]
     assert url.startswith("http://127.0.0.1:")
     with Api(url, "a") as first, Api(url, "b") as second:
@@ -85,6 +85,14 @@ def test_an_authenticator_replaces_the_token_and_its_principal_stands(cli, model
         ]
         assert len({response.json()["run_id"] for response in same_key}) == 2
         assert code(first.get("/runs")) == (503, "no_recorder")
+
+        def once_pruned():
+            cli("prune", "--agent", agent, "--older-than", "0s", "--grace", "0s", "--yes")
+            return first.get(at).status_code == 404
+
+        wait_for(once_pruned)
+        for path, body in (("messages", {"text": "More."}), ("clear", {})):
+            assert code(first.post(f"{at}/{path}", json=body)) == (404, "unknown_run")
 
 
 @pytest.mark.asyncio
