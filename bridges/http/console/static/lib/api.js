@@ -38,7 +38,7 @@ export async function request(route, { body, key, signal, bearer = credential() 
   if (signal?.aborted && signal.reason.name !== "TimeoutError") throw signal.reason;
   online.set(Boolean(response?.ok || problem?.code));
   if (response?.ok) return response;
-  if (problem?.code === "unauthorized" && route !== "/sessions") signedIn.set(false);
+  if (problem?.code === "unauthorized" && bearer === credential() && route !== "/sessions") signedIn.set(false);
   throw new ApiError(problem?.code ?? "offline", problem?.message ?? "The server cannot be reached. Try again.");
 }
 

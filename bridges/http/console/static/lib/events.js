@@ -12,7 +12,7 @@ export async function follow(route, cursor, signal, hear) {
     signal: AbortSignal.any([signal, dead.signal]),
   });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const timer = setTimeout(() => dead.abort(), SILENCE_MS);
     const { done, value } = await reader.read().finally(() => clearTimeout(timer));
     if (done) return;

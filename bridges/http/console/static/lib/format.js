@@ -24,7 +24,8 @@ export function duration(secs) {
   if (secs < 0.9995) return `${Math.max(0, Math.round(secs * 1000))} ms`;
   if (secs < 59.5) return `${secs.toFixed(secs < 9.95 ? 1 : 0)} s`;
   const all = Math.round(secs);
-  const [big, unit, small, next] = all < 3600 ? [60, "m", 1, "s"] : all < 86400 ? [3600, "h", 60, "m"] : [86400, "d", 3600, "h"];
+  const [big, unit, small, next] =
+    all < 3600 ? [60, "m", 1, "s"] : all < 86400 ? [3600, "h", 60, "m"] : [86400, "d", 3600, "h"];
   const rest = Math.floor((all % big) / small);
   return `${Math.floor(all / big)}${unit}${rest ? ` ${rest}${next}` : ""}`;
 }
@@ -40,7 +41,8 @@ export function relative(at, now = Date.now() / 1000) {
 const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 export const moment = (at) => MOMENT.format(at * 1000);
 
-export const bytes = (size) => (size < 1000 ? `${size} B` : size < 1e6 ? `${(size / 1e3).toFixed(1)} kB` : `${(size / 1e6).toFixed(1)} MB`);
+export const bytes = (size) =>
+  size < 1000 ? `${size} B` : size < 1e6 ? `${(size / 1e3).toFixed(1)} kB` : `${(size / 1e6).toFixed(1)} MB`;
 
 /** Characters that hide or reorder text are spelled out, so that what is approved is what is read. */
 export const exact = (text) => text.replace(UNSEEN, (found) => `\\u{${found.codePointAt(0).toString(16)}}`);

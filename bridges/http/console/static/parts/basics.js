@@ -1,6 +1,6 @@
 // The small pieces that every view uses.
 
-import { moment, relative, shortId, whole, words } from "../lib/format.js";
+import { moment, relative, whole, words } from "../lib/format.js";
 import { runHref } from "../lib/place.js";
 import { Fragment, el, h, useEffect, useLayoutEffect, useRef, useState } from "../lib/ui.js";
 import { icon } from "./icons.js";
@@ -17,8 +17,10 @@ export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].i
 export const badge = (state, label = words(state)) => el("span.badge", { class: toneOf(state) }, label);
 export const tag = (text, tone, title) => el("span.tag", { class: tone, title }, text);
 export const when = (at) => el("time", { title: moment(at) }, relative(at));
-export const runLink = (runId) => el("a.mono", { href: runHref(runId), key: runId }, shortId(runId));
-export const notice = (tone, ...text) => el("p.notice", { class: tone, role: tone === "bad" ? "alert" : null }, ...text);
+/** With the whole id, since a child's begins like its parent's. */
+export const runLink = (runId) => el("a.mono", { href: runHref(runId), key: runId }, runId);
+export const notice = (tone, ...text) =>
+  el("p.notice", { class: tone, role: tone === "bad" ? "alert" : null }, ...text);
 export const problem = (error) => error && notice("bad", error.message);
 export const empty = (title, ...hint) => el("div.empty", {}, el("strong", {}, title), el("p", {}, ...hint));
 export const button = (label, onClick, props = {}) => el("button", { type: "button", onClick, ...props }, label);
@@ -34,13 +36,22 @@ export function loaded({ data, error }, show) {
 
 export function pre(text, kind) {
   const more = text.length - SHOWN_CHARS;
-  return el("pre", { class: kind }, text.slice(0, SHOWN_CHARS), more > 0 && el("i.dim", {}, `\n${whole(more)} more characters are not shown.`));
+  return el(
+    "pre",
+    { class: kind },
+    text.slice(0, SHOWN_CHARS),
+    more > 0 && el("i.dim", {}, `\n${whole(more)} more characters are not shown.`),
+  );
 }
 
 /** Pairs of a name and a value. Those with no value are left out. */
 export function facts(pairs) {
   const known = pairs.filter(([, value]) => value || value === 0);
-  return el("dl.facts", {}, known.map(([name, value]) => el("div", { key: name }, el("dt", {}, name), el("dd", {}, value))));
+  return el(
+    "dl.facts",
+    {},
+    known.map(([name, value]) => el("div", { key: name }, el("dt", {}, name), el("dd", {}, value))),
+  );
 }
 
 /** A column is `[heading, row => cell, classes]`. */
@@ -49,19 +60,40 @@ export function table(columns, rows, keyOf) {
   return el(
     "table",
     {},
-    el("thead", {}, el("tr", {}, columns.map(([name, , kind]) => el("th", { class: kind, scope: "col" }, name)))),
-    el("tbody", {}, rows.map((row) => el("tr", { key: keyOf(row) }, cells(row)))),
+    el(
+      "thead",
+      {},
+      el(
+        "tr",
+        {},
+        columns.map(([name, , kind]) => el("th", { class: kind, scope: "col" }, name)),
+      ),
+    ),
+    el(
+      "tbody",
+      {},
+      rows.map((row) => el("tr", { key: keyOf(row) }, cells(row))),
+    ),
   );
 }
 
 /** Options are `[value, label]`. */
 export function select(label, value, options, choose) {
   const props = { "aria-label": label, value: value ?? "", onChange: (event) => choose(event.target.value) };
-  return el("select", props, options.map(([each, text]) => el("option", { value: each }, text)));
+  return el(
+    "select",
+    props,
+    options.map(([each, text]) => el("option", { value: each }, text)),
+  );
 }
 
 export const agentSelect = (agents, value, choose) =>
-  select("Agent", value, [["", "All agents"], ...[...new Set([...agents, value].filter(Boolean))].map((name) => [name, name])], choose);
+  select(
+    "Agent",
+    value,
+    [["", "All agents"], ...[...new Set([...agents, value].filter(Boolean))].map((name) => [name, name])],
+    choose,
+  );
 
 export function segments(label, value, options, choose) {
   const each = ([option, text]) => button(text, () => choose(option), { "aria-pressed": option === value });
@@ -92,7 +124,12 @@ export function Fold({ summary, body, open = false, class: kind }) {
 export function Dialog({ title, close, children }) {
   const dialog = useRef();
   useLayoutEffect(() => dialog.current.showModal(), []);
-  const head = el("header", {}, el("h2", {}, title), iconButton("close", "Close", () => dialog.current.close()));
+  const head = el(
+    "header",
+    {},
+    el("h2", {}, title),
+    iconButton("close", "Close", () => dialog.current.close()),
+  );
   return el("dialog", { ref: dialog, onClose: close, "aria-label": title }, head, children);
 }
 

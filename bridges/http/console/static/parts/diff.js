@@ -3,7 +3,7 @@
 import { counted, exact } from "../lib/format.js";
 import { useRead } from "../lib/loading.js";
 import { el, h, useState } from "../lib/ui.js";
-import { Fold, button, loaded, tag } from "./basics.js";
+import { Fold, button, loaded } from "./basics.js";
 
 const PAGE = { files: 100, lines: 500 };
 const OPEN_FILES = 5;
@@ -27,31 +27,42 @@ function linesOf(patch) {
 export function Some({ items, size, noun, show }) {
   const [count, setCount] = useState(size);
   const more = items.length - count;
-  return [show(items.slice(0, count)), more > 0 && button(`${counted(more, noun)} more`, () => setCount(count * 4), { class: "more" })];
+  return [
+    show(items.slice(0, count)),
+    more > 0 && button(`${counted(more, noun)} more`, () => setCount(count * 4), { class: "more" }),
+  ];
 }
 
-function changeView(change, open) {
+export function changeView(change, open, kind = "change") {
   const lines = linesOf(change.patch);
   const count = (kind) => lines.filter((line) => line.kind === kind).length;
   const lineView = ({ kind, old, now, text }) =>
     el("div", { class: kind }, el("i", {}, old), el("i", {}, now), el("span", {}, exact(text.replace(/\r$/, ""))));
   return h(Fold, {
     key: change.path,
-    class: "change",
+    class: kind,
     open,
     summary: [
+      el("span.dim.verb", {}, change.old ? (change.new ? "changed" : "deleted") : "added"),
       el("span.gist.mono", {}, exact(change.path)),
-      !(change.old && change.new) && tag(change.new ? "new" : "deleted"),
       el("span.count.good", {}, `+${count("added")}`),
       el("span.count.bad", {}, `−${count("removed")}`),
     ],
-    body: () => h(Some, { items: lines, size: PAGE.lines, noun: "line", show: (some) => el("div.patch", {}, some.map(lineView)) }),
+    body: () =>
+      h(Some, {
+        items: lines,
+        size: PAGE.lines,
+        noun: "line",
+        show: (some) => el("div.patch", {}, some.map(lineView)),
+      }),
   });
 }
 
 export function Diff({ route, version }) {
   return loaded(useRead(route, {}, 0, version), ({ changes }) => {
     const show = (some) => some.map((change) => changeView(change, changes.length <= OPEN_FILES));
-    return changes.length ? h(Some, { items: changes, size: PAGE.files, noun: "file", show }) : el("p.dim", {}, "No file changed.");
+    return changes.length
+      ? h(Some, { items: changes, size: PAGE.files, noun: "file", show })
+      : el("p.dim", {}, "No stored file changed.");
   });
 }

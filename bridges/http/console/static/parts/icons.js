@@ -18,4 +18,5 @@ const PATHS = {
   leave: "M6.5 3h-4v10h4M6.5 8h7M11 5.5L13.5 8 11 10.5",
 };
 
-export const icon = (name) => el("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, el("path", { d: PATHS[name] }));
+export const icon = (name) =>
+  el("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, el("path", { d: PATHS[name] }));

@@ -15,7 +15,11 @@ function link(address, ...children) {
 }
 
 function row(cells, tag) {
-  return el("tr", {}, cells.map((cell) => el(tag, { style: { textAlign: cell.align } }, nodes(cell.tokens))));
+  return el(
+    "tr",
+    {},
+    cells.map((cell) => el(tag, { style: { textAlign: cell.align } }, nodes(cell.tokens))),
+  );
 }
 
 function node(token) {
@@ -46,7 +50,16 @@ function node(token) {
     case "checkbox":
       return token.checked ? "☑ " : "☐ ";
     case "table":
-      return el("table", {}, el("thead", {}, row(token.header, "th")), el("tbody", {}, token.rows.map((cells) => row(cells, "td"))));
+      return el(
+        "table",
+        {},
+        el("thead", {}, row(token.header, "th")),
+        el(
+          "tbody",
+          {},
+          token.rows.map((cells) => row(cells, "td")),
+        ),
+      );
     case "link":
       return link(token.href, nodes(token.tokens));
     case "image":

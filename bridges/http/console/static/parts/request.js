@@ -9,6 +9,16 @@ import { button, problem } from "./basics.js";
 
 const NAME = "headrace.name";
 
+/** A gate's prompt quotes the arguments for readers who have only text, and here they are listed whole. */
+export function asking({ prompt, tool, arguments: values }) {
+  const quoted = [
+    `Run ${tool} with ${JSON.stringify(values)}?`,
+    /^Run \S+ with .*?\.\.\. \([\d,]+ more characters in `arguments`\)\?/,
+  ];
+  const text = values ? quoted.reduce((rest, form) => rest.replace(form, () => `Run ${tool}?`), prompt) : prompt;
+  return [el("p.prompt", {}, exact(text)), values && argumentList(values)];
+}
+
 /** `me` is the caller as an authenticator named them. Without one, whoever has the token says who they are. */
 export function RequestCard({ runId, request, me, answered, children }) {
   const [text, setText] = useState("");
@@ -27,13 +37,21 @@ export function RequestCard({ runId, request, me, answered, children }) {
       setDone(true);
       answered?.();
     });
-  const decide = (approved) => () => answer({ approved, text: text.trim() || undefined });
+  // The second half of a double click would land on the next request, which moves up into this one's place.
+  const once = (given) => (event) => event.detail < 2 && answer(given);
+  const decide = (approved) => once({ approved, text: text.trim() || undefined });
   const submit = (event) => {
     event.preventDefault();
     if (!isApproval && text.trim()) answer({ text });
   };
   const field = (label, value, set, kind) =>
-    el("input", { class: kind, "aria-label": label, placeholder: label, value, onInput: (event) => set(event.target.value) });
+    el("input", {
+      class: kind,
+      "aria-label": label,
+      placeholder: label,
+      value,
+      onInput: (event) => set(event.target.value),
+    });
   const terms = [
     request.approvers.length > 0 && `For ${request.approvers.join(", ")}`,
     request.expires_at && `Expires ${relative(request.expires_at)}`,
@@ -46,13 +64,15 @@ export function RequestCard({ runId, request, me, answered, children }) {
       "header",
       {},
       el("strong", {}, isApproval ? "Approval" : "Question"),
-      request.tool && el("code", {}, request.tool),
       el("span.dim", {}, terms.filter(Boolean).join(" · ")),
     ),
     children,
-    el("p.prompt", {}, exact(request.prompt)),
-    request.arguments && argumentList(request.arguments),
-    el("div.options", {}, request.options.map((option) => button(exact(option), () => answer({ text: option }), { disabled }))),
+    asking(request),
+    el(
+      "div.options",
+      {},
+      request.options.map((option) => button(exact(option), once({ text: option }), { disabled })),
+    ),
     el(
       "form",
       { onSubmit: submit },

@@ -21,5 +21,10 @@ export function Action({ runId, verb, body, then, children, ...props }) {
 export function forkButton(runId, step, props) {
   const then = ({ run_id }) => go(runHref(run_id));
   const label = step == null ? "Fork" : `Fork after step ${step}`;
-  return h(Action, { runId, verb: "fork", body: { step }, then, "aria-label": label, title: label, ...props }, icon("fork"), "Fork");
+  return h(
+    Action,
+    { runId, verb: "fork", body: { step }, then, "aria-label": label, title: label, ...props },
+    icon("fork"),
+    "Fork",
+  );
 }

@@ -15,6 +15,8 @@ const STATUSES = { unknown: "outcome unknown" };
 export const isModel = (call) => call.kind === "model" || call.kind === "summary";
 export const nameOf = (call) => call.name ?? call.kind;
 
+export const gistOf = (call) => (call.kind === "runtime" ? "" : gist(call.arguments));
+
 export function usageText({ input_tokens, output_tokens, cached_tokens, cost_usd }) {
   const cached = cached_tokens ? ` (${compact(cached_tokens)} cached)` : "";
   return `${compact(input_tokens)} in${cached}, ${compact(output_tokens)} out${cost_usd == null ? "" : ` · ${money(cost_usd)}`}`;
@@ -27,7 +29,8 @@ export function marksOf({ status, exit_code, restored, setbacks }) {
     retries > 0 && tag(retries > 1 ? `${retries} retries` : "1 retry", "wait"),
     retries < setbacks.length && tag("fallback", "wait"),
     restored && tag("files restored", "wait", restored),
-    !["ok", "running"].includes(status) && tag(exit_code ? `exit ${exit_code}` : (STATUSES[status] ?? words(status)), toneOf(status)),
+    !["ok", "running"].includes(status) &&
+      tag(exit_code ? `exit ${exit_code}` : (STATUSES[status] ?? words(status)), toneOf(status)),
   ];
 }
 
@@ -68,7 +71,7 @@ export function CallBody({ runId, call: given, live }) {
     {},
     problem(error),
     setbackList(call),
-    call.restored && notice("wait", `The run's files were restored${call.executor ? ` on ${call.executor}` : ""} for this call: ${call.restored}`),
+    call.restored && notice("wait", call.restored.replace(/^\[|\]$/g, "")),
     argumentsOf(call.arguments),
     call.status === "running" ? h(isModel(call) ? LiveReply : LiveOutput, { live, call }) : output,
   );
@@ -82,7 +85,7 @@ export function callFold(call, { runId, live, now }) {
     open: call.status === "running" && secs > 0.5 && call.kind === "tool",
     summary: [
       el("b", {}, nameOf(call)),
-      el("span.gist.mono", {}, gist(call.arguments)),
+      el("span.gist.mono", {}, gistOf(call)),
       call.child_run_id && el("a", { href: runHref(call.child_run_id) }, "Open child"),
       marksOf(call),
       el("span.took", {}, secs != null && duration(secs)),

@@ -1,25 +1,23 @@
 // A run as a conversation: messages, replies, folded calls, requests and results.
 
-import { path } from "../lib/api.js";
 import { counted, duration, exact, words } from "../lib/format.js";
 import { Fragment, el, h, useState } from "../lib/ui.js";
-import { argumentList } from "../parts/arguments.js";
 import { Fold, badge, button, notice, pre, runLink, tag, when } from "../parts/basics.js";
-import { Diff } from "../parts/diff.js";
 import { Markdown } from "../parts/markdown.js";
-import { RequestCard } from "../parts/request.js";
+import { RequestCard, asking } from "../parts/request.js";
 import { forkButton } from "./actions.js";
 import { LiveReply, WholeReply, callFold, marksOf, nameOf, usageText } from "./call.js";
+import { StepChanges } from "./changes.js";
 import { evidence } from "./evidence.js";
 import { secsOf } from "./spans.js";
 
 const PAGE_ITEMS = 60;
+const LONG_SPANS = 400;
+const ASKING = ["ask_human", "request_approval"];
 const MESSAGE_CHARS = 4000;
 
 /** The runtime's own errands are in the timeline, and here only if they went wrong. */
 const isTold = (call) => call.kind !== "runtime" || !["ok", "running", "pending"].includes(call.status);
-
-export const stepDiff = (runId, { step }) => h(Diff, { route: path`/runs/${runId}/steps/${step}/diff` });
 
 function Message({ turn: { text, command, principal, submitted_at, attachments, joined, state } }) {
   const [isWhole, setWhole] = useState(false);
@@ -27,7 +25,14 @@ function Message({ turn: { text, command, principal, submitted_at, attachments, 
   return el(
     "article.message",
     {},
-    el("header", {}, el("b", {}, principal ?? "Task"), when(submitted_at), joined && tag("steered the turn"), state === "pending" && tag("queued")),
+    el(
+      "header",
+      {},
+      el("b", {}, principal ?? "Task"),
+      when(submitted_at),
+      joined && tag("steered the turn"),
+      state === "pending" && tag("queued"),
+    ),
     command ? el("code", {}, `/${command}`) : pre(shown, "prompt"),
     shown !== text && button("Show all", () => setWhole(true), { class: "more" }),
     attachments.map((name) => tag(exact(name))),
@@ -49,10 +54,10 @@ function decided({ request, outcome, principal, answer, opened_at, closed_at }) 
     class: "call",
     summary: [
       badge(outcome),
-      el("span.gist", {}, principal && `by ${principal} · `, exact(answer ?? request.prompt)),
+      el("span.gist", {}, principal && `by ${principal} · `, exact(answer ?? request.tool ?? request.prompt)),
       el("span.took", {}, duration(closed_at - opened_at)),
     ],
-    body: () => [el("p.prompt", {}, exact(request.prompt)), request.arguments && argumentList(request.arguments), answer && pre(exact(answer), "output")],
+    body: () => [asking(request), answer && pre(exact(answer), "output")],
   });
 }
 
@@ -60,10 +65,12 @@ function stepView(step, turn, context) {
   const { model } = step;
   const { runId, live, now } = context;
   const answer = step === turn.steps.at(-1) ? turn.result?.response : null;
+  const asked = turn.requests.filter((each) => each.step === step.step);
+  const isRequest = (call) => asked.length > 0 && ASKING.includes(call.name) && call.status !== "invalid";
   const calls = [
-    turn.requests.filter((asked) => asked.step === step.step && asked.closed_at).map(decided),
-    step.calls.map((call) => callFold(call, context)),
-    step.changed_files && h(Fold, { key: "diff", class: "call", summary: [el("b", {}, "Changed files")], body: () => stepDiff(runId, step) }),
+    asked.filter((each) => each.closed_at).map(decided),
+    step.calls.filter((call) => !isRequest(call)).map((call) => callFold(call, context)),
+    step.changed_files && h(StepChanges, { runId, step, isLong: context.isLong }),
   ];
   return el(
     "article.step",
@@ -72,9 +79,17 @@ function stepView(step, turn, context) {
     el(
       "header",
       {},
-      el("span.gist", {}, [nameOf(model), duration(secsOf(model, now)), model.usage && usageText(model.usage)].filter(Boolean).join(" · ")),
+      el(
+        "span.gist",
+        {},
+        [nameOf(model), duration(secsOf(model, now)), model.usage && usageText(model.usage)]
+          .filter(Boolean)
+          .join(" · "),
+      ),
       marksOf(model),
-      model.status === "ok" && step.calls.every((call) => call.ended_at) && forkButton(runId, step.step, { class: "bare" }),
+      model.status === "ok" &&
+        step.calls.every((call) => call.ended_at) &&
+        forkButton(runId, step.step, { class: "bare" }),
     ),
     h(Reply, { call: model, answer, runId, live }),
     el("div.calls", {}, calls),
@@ -86,7 +101,12 @@ function resultView(turn) {
   const last = turn.steps.at(-1)?.model;
   const isShown = last?.output && (last.cut ? response.startsWith(last.output) : response === last.output);
   const took = turn.started_at && duration(turn.ended_at - turn.started_at);
-  const notes = [state !== "completed" && reason !== state && words(reason), took, turn.steps.length && counted(turn.steps.length, "step"), usage.input_tokens && usageText(usage)];
+  const notes = [
+    state !== "completed" && reason !== state && words(reason),
+    took,
+    turn.steps.length && counted(turn.steps.length, "step"),
+    usage.input_tokens && usageText(usage),
+  ];
   return el(
     "article.result",
     { key: `result ${turn.task_id}` },
@@ -107,7 +127,12 @@ function itemsOf(run, context) {
     return [
       [turn.started_at ?? turn.ended_at ?? Infinity, () => h(Message, { key: turn.task_id, turn })],
       ...turn.steps.map((step) => [step.model.started_at ?? step.model.ended_at, () => stepView(step, turn, context)]),
-      ...turn.calls.filter(isTold).map((call) => [call.started_at ?? call.ended_at, () => apart(callFold(call, context), `call ${call.call_id}`)]),
+      ...turn.calls
+        .filter(isTold)
+        .map((call) => [
+          call.started_at ?? call.ended_at,
+          () => apart(callFold(call, context), `call ${call.call_id}`),
+        ]),
       ...loose.map((asked) => [asked.opened_at, () => apart(decided(asked), asked.request.request_id)]),
       ...(turn.ended_at && turn.result && !turn.joined ? [[turn.ended_at, () => resultView(turn)]] : []),
     ];
@@ -115,9 +140,9 @@ function itemsOf(run, context) {
   return items.sort(([a], [b]) => (a === b ? 0 : (a ?? Infinity) < (b ?? Infinity) ? -1 : 1));
 }
 
-export function Conversation({ run, live, now, me, answered }) {
+export function Conversation({ run, spans, live, now, me, answered }) {
   const runId = run.run_id;
-  const items = itemsOf(run, { runId, live, now });
+  const items = itemsOf(run, { runId, live, now, isLong: spans.length > LONG_SPANS });
   const [first, setFirst] = useState(Math.max(0, items.length - PAGE_ITEMS));
   const from = Math.min(first, items.length);
   const earlier = (count) => () => setFirst(Math.max(0, from - count));
@@ -125,9 +150,22 @@ export function Conversation({ run, live, now, me, answered }) {
   return h(
     Fragment,
     {},
-    run.origin_run_id && notice("idle", "Forked from ", runLink(run.origin_run_id), ` after step ${run.origin_step}. It has that run's conversation and files up to there.`),
-    from > 0 && el("div.pager", {}, button("Show earlier", earlier(PAGE_ITEMS)), button("Show from the start", earlier(from))),
-    h(Fragment, {}, items.slice(from).map(([, build]) => build())),
-    run.parent_run_id && run.requests.length ? notice("wait", "It waits for a person. Answer in its parent, ", runLink(run.parent_run_id), ".") : run.requests.map(card),
+    run.origin_run_id &&
+      notice(
+        "idle",
+        "Forked from ",
+        runLink(run.origin_run_id),
+        ` after step ${run.origin_step}. It has that run's conversation and files up to there.`,
+      ),
+    from > 0 &&
+      el("div.pager", {}, button("Show earlier", earlier(PAGE_ITEMS)), button("Show from the start", earlier(from))),
+    h(
+      Fragment,
+      {},
+      items.slice(from).map(([, build]) => build()),
+    ),
+    run.parent_run_id && run.requests.length
+      ? notice("wait", "It waits for a person. Answer in its parent, ", runLink(run.parent_run_id), ".")
+      : run.requests.map(card),
   );
 }

@@ -21,7 +21,13 @@ function checkLine({ lane, command, status, reason, agent, exit_code, attempts, 
     status === "fresh" && signatures.length > 0 && "flaky",
     detail,
   ];
-  return el("li", {}, badge(status, lane), el("code", {}, exact(command)), el("span.dim", {}, notes.filter(Boolean).join(" · ")));
+  return el(
+    "li",
+    {},
+    badge(status, lane),
+    el("code", {}, exact(command)),
+    el("span.dim", {}, notes.filter(Boolean).join(" · ")),
+  );
 }
 
 export const isQualified = ({ status, tests_changed }) => status === "fresh" && tests_changed.length > 0;
@@ -31,8 +37,20 @@ export function evidence(verification) {
   return el(
     "section.evidence",
     { class: isQualified(verification) ? "wait" : toneOf(status), "aria-label": "Evidence" },
-    el("header", {}, el("strong", {}, `Evidence: ${status}`), el("span", {}, VERDICTS[status]), files && el("span.mono.dim", { title: `Files ${files}` }, files.slice(0, 12))),
+    el(
+      "header",
+      {},
+      el("strong", {}, `Evidence: ${status}`),
+      el("span", {}, VERDICTS[status]),
+      files && el("span.mono.dim", { title: `Files ${files}` }, files.slice(0, 12)),
+    ),
     el("ul", {}, checks.map(checkLine)),
-    tests_changed.length > 0 && el("p", {}, "The tests or their setup were changed in this turn: ", el("code", {}, exact(tests_changed.join(", ")))),
+    tests_changed.length > 0 &&
+      el(
+        "p",
+        {},
+        "The tests or their setup were changed in this turn: ",
+        el("code", {}, exact(tests_changed.join(", "))),
+      ),
   );
 }

@@ -19,16 +19,32 @@ async function save(runId, file) {
 
 export function Files({ run }) {
   const runId = run.run_id;
-  const version = run.turns.map((turn) => `${turn.state}${turn.steps.findLast((step) => step.changed_files)?.step}`).join();
+  const version = run.turns
+    .map((turn) => `${turn.state}${turn.steps.findLast((step) => step.changed_files)?.step}`)
+    .join();
   const found = useRead(path`/runs/${runId}/files`, {}, 0, version);
   const { act, error } = useAction();
-  const saver = (file) => button("Download", () => act(() => save(runId, file)), { class: "bare", "aria-label": `Download ${file.path}` });
+  const saver = (file) =>
+    button("Download", () => act(() => save(runId, file)), { class: "bare", "aria-label": `Download ${file.path}` });
   const columns = [
-    ["Path", (file) => [exact(file.path), file.target && ` → ${exact(file.target)}`, file.why && el("small", {}, file.why)], "grow mono"],
+    [
+      "Path",
+      (file) => [
+        el("span.mono", {}, exact(file.path)),
+        file.target && ` → ${exact(file.target)}`,
+        file.why && el("small", {}, `Not stored: ${file.why}`),
+      ],
+      "grow",
+    ],
     ["Size", (file) => file.kind === "file" && bytes(file.size), "number"],
     ["", (file) => file.kind === "file" && saver(file)],
   ];
-  const show = (some) => el("div.card", {}, table(columns, some, (file) => file.path));
+  const show = (some) =>
+    el(
+      "div.card",
+      {},
+      table(columns, some, (file) => file.path),
+    );
   return el(
     "div.files.stack",
     {},

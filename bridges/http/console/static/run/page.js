@@ -1,6 +1,7 @@
 // The page of one run.
 
 import { path, post } from "../lib/api.js";
+import { money } from "../lib/format.js";
 import { useNow } from "../lib/loading.js";
 import { href, runHref } from "../lib/place.js";
 import { el, h, useLayoutEffect, useRef } from "../lib/ui.js";
@@ -18,7 +19,11 @@ const TABS = { conversation: "Conversation", timeline: "Timeline", files: "Files
 const TITLE_CHARS = 200;
 
 function titleOf(run) {
-  const text = run.turns.find((turn) => turn.text)?.text.trim().slice(0, TITLE_CHARS).split("\n")[0];
+  const text = run.turns
+    .find((turn) => turn.text)
+    ?.text.trim()
+    .slice(0, TITLE_CHARS)
+    .split("\n")[0];
   return text || (run.origin_run_id ? `Fork after step ${run.origin_step}` : "Untitled");
 }
 
@@ -35,12 +40,31 @@ function actions({ run_id: runId, state, turns }) {
 }
 
 function head(run, tab) {
-  const link = ([name, label], index) => el("a", { href: runHref(run.run_id, name), "aria-current": name === tab ? "page" : null, "data-key": index + 1 }, label);
+  const link = ([name, label], index) =>
+    el(
+      "a",
+      { href: runHref(run.run_id, name), "aria-current": name === tab ? "page" : null, "data-key": index + 1 },
+      label,
+    );
   return el(
     "header.run-head",
     {},
-    el("p.dim.gist", {}, el("a", { href: href(["runs"]) }, "Runs"), run.parent_run_id && [" / ", runLink(run.parent_run_id)], " / ", el("span.mono", {}, run.run_id)),
-    el("div.heading", {}, el("h1.gist", {}, titleOf(run)), el("span", { role: "status" }, badge(run.state)), el("div.actions", {}, !run.parent_run_id && actions(run))),
+    el(
+      "p.dim.gist",
+      {},
+      el("a", { href: href(["runs"]) }, "Runs"),
+      run.parent_run_id && [" / ", runLink(run.parent_run_id)],
+      " / ",
+      el("span.mono", {}, run.run_id),
+    ),
+    el(
+      "div.heading",
+      {},
+      el("h1.gist", {}, titleOf(run)),
+      el("span", { role: "status" }, badge(run.state)),
+      el("span.dim.cost", {}, run.usage.cost_usd > 0 && money(run.usage.cost_usd)),
+      el("div.actions", {}, !run.parent_run_id && actions(run)),
+    ),
     el("nav.tabs", { "aria-label": "Views of the run" }, Object.entries(TABS).map(link)),
   );
 }
@@ -77,7 +101,12 @@ function talk(props) {
   const send = (text, key) => post(path`/runs/${run.run_id}/messages`, { text }, key);
   const composer = h(Composer, { draft: run.run_id, label: `Message ${run.agent ?? "the agent"}`, verb: "Send", send });
   const isOpen = run.state !== "retired" && !run.parent_run_id;
-  return el("div.talk", {}, el("div.thread", {}, h(Tail, {}, h(Conversation, props)), isOpen && composer), summary(run, spans));
+  return el(
+    "div.talk",
+    {},
+    el("div.thread", {}, h(Tail, {}, h(Conversation, props)), isOpen && composer),
+    summary(run, spans),
+  );
 }
 
 export function Run({ runId, tab: wanted, ...rest }) {

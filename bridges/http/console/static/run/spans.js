@@ -9,8 +9,21 @@ export const secsOf = (call, now) => (call.started_at == null ? null : (call.end
 
 /** `{id, kind, start, end, step, call}`, or with `asked` in place of `call`, in the order of their starts. */
 export function spansOf(turn, now) {
-  const ofCall = (call, step) => ({ id: call.call_id, kind: KINDS[call.kind] ?? "other", start: call.started_at, end: call.ended_at ?? now, step, call });
-  const ofRequest = (asked) => ({ id: asked.request.request_id, kind: "person", start: asked.opened_at, end: asked.closed_at ?? now, asked });
+  const ofCall = (call, step) => ({
+    id: call.call_id,
+    kind: KINDS[call.kind] ?? "other",
+    start: call.started_at,
+    end: call.ended_at ?? now,
+    step,
+    call,
+  });
+  const ofRequest = (asked) => ({
+    id: asked.request.request_id,
+    kind: "person",
+    start: asked.opened_at,
+    end: asked.closed_at ?? now,
+    asked,
+  });
   return [
     ...turn.steps.flatMap((step) => stepCalls(step).map((call) => ofCall(call, step))),
     ...turn.calls.map((call) => ofCall(call)),

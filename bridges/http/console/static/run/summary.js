@@ -12,7 +12,13 @@ const CHILDREN = 50;
 export function timeSplit(spans) {
   const secs = secsByKind(spans);
   const key = (kind) => el("span.key", { class: kind }, KINDS[kind], el("b", {}, duration(secs[kind])));
-  return el("div.legend", {}, Object.keys(KINDS).filter((kind) => kind in secs).map(key));
+  return el(
+    "div.legend",
+    {},
+    Object.keys(KINDS)
+      .filter((kind) => kind in secs)
+      .map(key),
+  );
 }
 
 export function summary(run, spans) {
@@ -20,7 +26,8 @@ export function summary(run, spans) {
   const calls = spans.map((span) => span.call).filter(Boolean);
   const distinct = (names) => [...new Set(names)].filter(Boolean).join(", ");
   const proof = run.turns.at(-1)?.result?.verification;
-  const child = ({ name, status, child_run_id }) => el("li", { key: child_run_id }, badge(status, name), runLink(child_run_id));
+  const child = ({ name, status, child_run_id }) =>
+    el("li", { key: child_run_id }, badge(status, name), runLink(child_run_id));
   const children = calls.filter((call) => call.child_run_id);
   return el(
     "aside.summary",
@@ -46,6 +53,9 @@ export function summary(run, spans) {
       ["Tokens out", compact(usage.output_tokens)],
     ]),
     spans.length > 0 && [el("h2", {}, "Time"), timeSplit(spans)],
-    children.length > 0 && [el("h2", {}, children.length > CHILDREN ? `Last ${CHILDREN} children` : "Children"), el("ul", {}, children.slice(-CHILDREN).map(child))],
+    children.length > 0 && [
+      el("h2", {}, children.length > CHILDREN ? `Last ${CHILDREN} children` : "Children"),
+      el("ul", {}, children.slice(-CHILDREN).map(child)),
+    ],
   );
 }

@@ -21,7 +21,12 @@ const ACTOR_COLUMNS = [
 function processCard(actors) {
   const [{ id, name, pid, since }] = actors;
   const head = el("header", {}, el("h3", {}, name), el("span.dim", {}, `process ${pid} · started `, when(since)));
-  return el("section.card", { key: id }, head, table(ACTOR_COLUMNS, actors, (actor) => actor.kind));
+  return el(
+    "section.card",
+    { key: id },
+    head,
+    table(ACTOR_COLUMNS, actors, (actor) => actor.kind),
+  );
 }
 
 function queueCard(queues, actors) {
@@ -37,8 +42,14 @@ function queueCard(queues, actors) {
     ["Taken", (queue) => whole(queue.taken), "number"],
   ];
   return [
-    queues.filter(isUnserved).map(({ name, pool }) => notice("wait", `Work waits for ${name} in the pool ${pool}, and no actor serves it.`)),
-    el("section.card", {}, table(columns, queues, ({ name, pool }) => `${name}~${pool}`)),
+    queues
+      .filter(isUnserved)
+      .map(({ name, pool }) => notice("wait", `Work waits for ${name} in the pool ${pool}, and no actor serves it.`)),
+    el(
+      "section.card",
+      {},
+      table(columns, queues, ({ name, pool }) => `${name}~${pool}`),
+    ),
   ];
 }
 
@@ -57,8 +68,18 @@ export function Actors() {
     el(
       "div.columns",
       {},
-      el("div.stack", {}, el("h2", {}, "Processes"), loaded(alive, () => (processes.length ? processes.map(processCard) : nobody))),
-      el("div.stack", {}, el("h2", {}, "Queues"), loaded(queued, ({ queues }) => queueCard(queues, actors))),
+      el(
+        "div.stack",
+        {},
+        el("h2", {}, "Processes"),
+        loaded(alive, () => (processes.length ? processes.map(processCard) : nobody)),
+      ),
+      el(
+        "div.stack",
+        {},
+        el("h2", {}, "Queues"),
+        loaded(queued, ({ queues }) => queueCard(queues, actors)),
+      ),
     ),
   );
 }

@@ -27,10 +27,16 @@ export function Inbox({ query: { agent, after }, agents, me, answered }) {
   return el(
     "div.page.narrow",
     {},
-    heading("Inbox", total > 0 && `${counted(total, "request")}, oldest first`, agentSelect(agents, agent, (agent) => refine({ agent, after: null }))),
+    heading(
+      "Inbox",
+      total > 0 && `${counted(total, "request")}, oldest first`,
+      agentSelect(agents, agent, (agent) => refine({ agent, after: null })),
+    ),
     loaded(found, ({ requests, next }) => [
       el("div.stack", {}, requests.map(card)),
-      !requests.length && !after && empty("Nothing waits for you", "Questions and approvals from every run appear here."),
+      !requests.length &&
+        !after &&
+        empty("Nothing waits for you", "Questions and approvals from every run appear here."),
       el(
         "div.pager",
         {},

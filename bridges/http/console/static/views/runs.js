@@ -4,7 +4,20 @@ import { NONE, compact, counted, duration, money, shortId, whole, words } from "
 import { useRead } from "../lib/loading.js";
 import { refine, runHref } from "../lib/place.js";
 import { el, h, useEffect, useState } from "../lib/ui.js";
-import { agentSelect, badge, button, empty, heading, loaded, select, table, tag, toneOf, useTitle, when } from "../parts/basics.js";
+import {
+  agentSelect,
+  badge,
+  button,
+  empty,
+  heading,
+  loaded,
+  select,
+  table,
+  tag,
+  toneOf,
+  useTitle,
+  when,
+} from "../parts/basics.js";
 
 const STATES = ["running", "waiting", "pending", "completed", "failed", "cancelled", "retired", "unreadable"];
 const TYPING_MS = 150;
@@ -12,17 +25,35 @@ const TYPING_MS = 150;
 const channelOf = (run) => [run.bridge, run.channel].filter(Boolean).join(":");
 
 function titleCell(run) {
-  const about = [run.agent, channelOf(run), run.principal, run.origin_run_id && `fork of ${shortId(run.origin_run_id)}`];
+  const about = [
+    run.agent,
+    channelOf(run),
+    run.principal,
+    run.origin_run_id && `fork of ${shortId(run.origin_run_id)}`,
+  ];
   return [
     el("a.whole", { href: runHref(run.run_id), "data-row": true }, run.title || "Untitled"),
-    el("small", {}, el("span.mono", {}, shortId(run.run_id)), about.filter(Boolean).map((part) => ` · ${part}`)),
+    el(
+      "small",
+      {},
+      el("span.mono", {}, shortId(run.run_id)),
+      about.filter(Boolean).map((part) => ` · ${part}`),
+    ),
   ];
 }
 
 const COLUMNS = [
-  ["State", (run) => [badge(run.state), run.state === "failed" && run.reason && el("small", {}, words(run.reason))], "state"],
+  [
+    "State",
+    (run) => [badge(run.state), run.state === "failed" && run.reason && el("small", {}, words(run.reason))],
+    "state",
+  ],
   ["Run", titleCell, "grow"],
-  ["Checks", (run) => run.verification && tag(run.verification, toneOf(run.verification)), "wide"],
+  [
+    "Checks",
+    (run) => run.verification && run.verification !== "skipped" && tag(run.verification, toneOf(run.verification)),
+    "wide",
+  ],
   ["Steps", (run) => whole(run.steps), "number wide"],
   ["Tokens", (run) => compact(run.input_tokens + run.output_tokens), "number wide"],
   ["Cost", (run) => money(run.cost_with_children_usd), "number wide"],
@@ -39,7 +70,14 @@ function Search({ value = "", search, ...props }) {
     return () => clearTimeout(timer);
   }, [text]);
   const onInput = (event) => setText(event.target.value);
-  return el("input", { type: "search", maxLength: 256, "aria-label": props.placeholder, value: text, onInput, ...props });
+  return el("input", {
+    type: "search",
+    maxLength: 256,
+    "aria-label": props.placeholder,
+    value: text,
+    onInput,
+    ...props,
+  });
 }
 
 export function Runs({ query, agents }) {
@@ -63,14 +101,34 @@ export function Runs({ query, agents }) {
     el(
       "div.filters",
       { role: "search" },
-      h(Search, { class: "grow", placeholder: "Search messages, answers and ids", "data-key": "/", value: text, search: filter("text") }),
+      h(Search, {
+        class: "grow",
+        placeholder: "Search text and ids",
+        "data-key": "/",
+        value: text,
+        search: filter("text"),
+      }),
       h(Search, { placeholder: "Channel", value: channel, search: filter("channel") }),
       agentSelect(agents, agent, filter("agent")),
       select("State", state, [["", "All states"], ...STATES.map((name) => [name, name])], filter("state")),
-      select("Order", order, [["", "Newest"], ["updated", "Last active"]], filter("order")),
+      select(
+        "Order",
+        order,
+        [
+          ["", "Newest"],
+          ["updated", "Last active"],
+        ],
+        filter("order"),
+      ),
     ),
     loaded(found, ({ runs, next }) => [
-      runs.length ? el("div.card.runs", {}, table(COLUMNS, runs, (run) => run.run_id)) : nothing,
+      runs.length
+        ? el(
+            "div.card.runs",
+            {},
+            table(COLUMNS, runs, (run) => run.run_id),
+          )
+        : nothing,
       el("div.pager", {}, after && button("Back to the newest", turn(null)), next && button("Older", turn(next))),
     ]),
   );

@@ -4,12 +4,30 @@ import { path, post } from "../lib/api.js";
 import { NONE, counted, duration, moment } from "../lib/format.js";
 import { useAction, useRead } from "../lib/loading.js";
 import { el, h } from "../lib/ui.js";
-import { Fold, badge, button, empty, facts, heading, loaded, problem, runLink, table, tag, useTitle, when } from "../parts/basics.js";
+import {
+  Fold,
+  badge,
+  button,
+  empty,
+  facts,
+  heading,
+  loaded,
+  problem,
+  runLink,
+  table,
+  tag,
+  useTitle,
+  when,
+} from "../parts/basics.js";
 
 const FIRING_COLUMNS = [
   ["State", (firing) => badge(firing.state)],
   ["Due", (firing) => moment(firing.due), "wide"],
-  ["Cause", ({ cause, principal, detail }) => [cause, principal && ` by ${principal}`, detail && el("small", {}, detail)], "grow"],
+  [
+    "Cause",
+    ({ cause, principal, detail }) => [cause, principal && ` by ${principal}`, detail && el("small", {}, detail)],
+    "grow",
+  ],
   ["Took", ({ due, ended_at }) => (ended_at ? duration(ended_at - due) : NONE), "number"],
   ["Runs", (firing) => el("span.links", {}, firing.run_ids.map(runLink))],
 ];
@@ -26,7 +44,14 @@ function Schedule({ agent, schedule, next_times: [next], last, reload }) {
   return el(
     "section.card.schedule",
     { "aria-label": name },
-    el("header", {}, el("h3", {}, name), el("span.dim", {}, agent), paused && tag("paused", "wait"), button("Run now", fire, { disabled: busy })),
+    el(
+      "header",
+      {},
+      el("h3", {}, name),
+      el("span.dim", {}, agent),
+      paused && tag("paused", "wait"),
+      button("Run now", fire, { disabled: busy }),
+    ),
     problem(error),
     el("p.prompt", {}, prompt ?? ["Its tasks come from ", el("code", {}, prepare), "."]),
     facts([

@@ -27,20 +27,40 @@ function NewRun({ agents, close }) {
     close();
     go(runHref(run_id));
   };
-  const which = select("Agent", agent, agents.map((name) => [name, name]), choose);
-  const composer = h(Composer, { draft: "new", label: "What should the agent do?", verb: "Start", send, autofocus: true }, which);
+  const which = select(
+    "Agent",
+    agent,
+    agents.map((name) => [name, name]),
+    choose,
+  );
+  const composer = h(
+    Composer,
+    { draft: "new", label: "What should the agent do?", verb: "Start", send, autofocus: true },
+    which,
+  );
   return h(Dialog, { title: "New run", close }, composer);
 }
 
 function Shortcuts({ close }) {
-  const each = ([keys, does]) => el("div", {}, el("dt", {}, keys.split(", ").map((key) => el("kbd", {}, key))), el("dd", {}, does));
+  const each = ([keys, does]) =>
+    el(
+      "div",
+      {},
+      el(
+        "dt",
+        {},
+        keys.split(", ").map((key) => el("kbd", {}, key)),
+      ),
+      el("dd", {}, does),
+    );
   return h(Dialog, { title: "Keyboard", close }, el("dl.shortcuts", {}, SHORTCUTS.map(each)));
 }
 
 function View({ page, runId, ...props }) {
   const [error] = useErrorBoundary((fault) => console.error(fault));
   if (error) return el("div.page", {}, notice("bad", `This view failed: ${error.message}. Reload the page.`));
-  if (!Object.hasOwn(PAGES, page)) return empty("There is no such page", el("a", { href: href(["runs"]) }, "See the runs"));
+  if (!Object.hasOwn(PAGES, page))
+    return empty("There is no such page", el("a", { href: href(["runs"]) }, "See the runs"));
   return h(page === "runs" && runId ? Run : PAGES[page], { runId, ...props });
 }
 
@@ -62,7 +82,16 @@ export function Shell() {
       el("span", {}, name[0].toUpperCase() + name.slice(1)),
       name === "inbox" && waiting.data?.total > 0 && el("b", {}, waiting.data.total),
     );
-  const view = { key: `${page}/${runId}`, page, runId, tab, query, agents, me: info?.principal, answered: waiting.reload };
+  const view = {
+    key: `${page}/${runId}`,
+    page,
+    runId,
+    tab,
+    query,
+    agents,
+    me: info?.principal,
+    answered: waiting.reload,
+  };
   return h(
     Fragment,
     {},
