@@ -72,7 +72,10 @@ async def list_firings(caller: Caller, name: str, query: FiringQuery) -> Firings
 
 
 @routes.post(
-    "/schedules/{name}/trigger", statuses=(200, 202), errors=("unknown_schedule", "wrong_principal"), keyed=True
+    "/schedules/{name}/trigger",
+    statuses=(200, 202),
+    errors=("unknown_schedule", "wrong_principal", "key_reused"),
+    keyed=True,
 )
 async def trigger_schedule(caller: Caller, name: str, body: ManualTrigger) -> Firing:
     """Fire a schedule now. With 202, the trigger is stored and no scheduler has taken it yet."""
@@ -88,7 +91,7 @@ async def trigger_schedule(caller: Caller, name: str, body: ManualTrigger) -> Fi
     "/schedules/{name}/external",
     open=True,
     statuses=(202,),
-    errors=("unauthorized", "invalid_request", "unknown_schedule", "internal_error", "unavailable"),
+    errors=("unauthorized", "invalid_request", "unknown_schedule", "key_reused", "internal_error", "unavailable"),
 )
 async def trigger_from_outside(caller: Caller, name: str, body: ExternalTrigger) -> Triggered:
     """Fire a schedule with its own bearer token, or as `authorize_trigger` allows. The API's token does not count."""

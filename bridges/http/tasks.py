@@ -5,9 +5,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, structs
 
 from headrace.bridges.http.problems import ApiError, Code
-from headrace.bridges.http.routes import Caller, Routes, refusing
+from headrace.bridges.http.routes import KEY_HEADER, Caller, Routes, refusing
 from headrace.client import Ticket
-from headrace.messages.wire import MAX_FILES, Command, File, ForeignId, Result, TaskOptions
+from headrace.client.forks import fork_task
+from headrace.client.tasks import new_task, publish
+from headrace.messages.index import fingerprint
+from headrace.messages.wire import MAX_FILES, Command, File, ForeignId, Result, Task, TaskOptions
 
 MAX_WAIT_SECS = 600
 MAX_TASK_BYTES = 64 << 20
@@ -19,12 +22,13 @@ _REJECTIONS: dict[str, Code] = {
     "invalid_task": "invalid_task",
     "unknown_agent": "unknown_agent",
     "unknown_run": "invalid_task",
+    "run_pruned": "unknown_run",
     "storage_full": "storage_full",
 }
 _STORES: dict[str, Any] = {
     "keyed": True,
     "statuses": (200, 202),
-    "errors": ("wrong_principal", "too_many_connections", *_REJECTIONS.values()),
+    "errors": ("wrong_principal", "key_reused", "too_many_connections", *_REJECTIONS.values()),
 }
 
 routes = Routes("tasks")
@@ -123,13 +127,16 @@ async def verify_run(caller: Caller, run_id: str, body: Checks, query: Waiting) 
     return await _command(caller, run_id, body.lane or "verify", body, query)
 
 
-@routes.post("/runs/{run_id}/fork", keyed=True, errors=("wrong_principal", "refused"))
+@routes.post("/runs/{run_id}/fork", keyed=True, errors=("wrong_principal", "key_reused", "refused"))
 async def fork_run(caller: Caller, run_id: str, body: Fork) -> Receipt:
     """Open a run with this one's conversation and files as they were after a step."""
     task_id, principal = caller.task_id(), caller.acting_as(body.principal)
+    await _check_key(caller, task := fork_task(run_id, body.step, task_id, principal))
     async with caller.api.waits.hold(caller.request, _FORK_SECS):
         with refusing("refused"):
-            return Receipt(task_id, await caller.client.fork(run_id, body.step, task_id=task_id, principal=principal))
+            fork = await caller.client.fork(run_id, body.step, task_id=task_id, principal=principal)
+        await _check_key(caller, task)
+        return Receipt(task_id, fork)
     raise ApiError("unavailable", "No supervisor has made the fork yet. Start one, and repeat the idempotency key.")
 
 
@@ -146,22 +153,19 @@ async def read_task(caller: Caller, task_id: ForeignId, query: Waiting) -> Recei
 
 
 async def _send(caller: Caller, body: Message, query: Waiting, **more: Any) -> Receipt:
-    check_room(caller, query)
     more.update(
         task_id=caller.task_id(),
         principal=caller.acting_as(body.principal),
         files=[File(each.name, each.media_type, each.data) for each in body.files],
     )
     with refusing("invalid_task"):
-        ticket: Ticket = await caller.client.submit(**structs.asdict(body) | more)
-    return await _stored(caller, ticket, query)
+        task = new_task(**structs.asdict(body) | more)
+    return await _store(caller, task, query)
 
 
 async def _command(caller: Caller, run_id: str, command: Command, body: Act, query: Waiting) -> Receipt:
-    check_room(caller, query)
-    principal = caller.acting_as(body.principal)
-    ticket = await caller.client.command(run_id, command, task_id=caller.task_id(), principal=principal)
-    return await _stored(caller, ticket, query)
+    task = new_task("", command, run_id=run_id, task_id=caller.task_id(), principal=caller.acting_as(body.principal))
+    return await _store(caller, task, query)
 
 
 def check_room(caller: Caller, query: Waiting) -> None:
@@ -174,14 +178,28 @@ async def awaited(caller: Caller, ticket: Ticket, query: Waiting) -> Receipt:
     return await _receipt(caller, ticket, await _result(caller, ticket, query), _INTAKE_SECS)
 
 
-async def _stored(caller: Caller, ticket: Ticket, query: Waiting) -> Receipt:
+async def _store(caller: Caller, task: Task, query: Waiting) -> Receipt:
+    check_room(caller, query)
+    await _check_key(caller, task)
+    ticket: Ticket = Ticket(task.task_id, await publish(caller.client.deployment, task))
     receipt = await awaited(caller, ticket, query)
+    await _check_key(caller, task)
     result = receipt.result
     if result is None and receipt.run_id and await caller.client.was_rejected(ticket):
         result = await _result(caller, ticket, Waiting(_INTAKE_SECS))
     if result and result.agent is None:
         raise ApiError(_REJECTIONS.get(result.reason, "internal_error"), result.error or result.reason)
     return receipt
+
+
+async def _check_key(caller: Caller, task: Task) -> None:
+    """Before a task is stored, and again once it is taken in, since another with its key may have been on the way."""
+    marker = await caller.client.deployment.index.marker(task.task_id) if KEY_HEADER in caller.request.headers else None
+    if marker and marker.revision and marker.fingerprint != fingerprint(task):
+        raise ApiError(
+            "key_reused",
+            f"This {KEY_HEADER} came with another body before, which became the task {task.task_id}. Use a new key.",
+        )
 
 
 async def _result(caller: Caller, ticket: Ticket, query: Waiting) -> Result | None:

@@ -12,6 +12,7 @@ from headrace import Agent, Client, Dispatch, Schedule
 from headrace.actors import Options, serve
 from headrace.actors.scheduler.actor import running
 from headrace.errors import SetupError, UsageError
+from headrace.messages.entries import Reported
 from headrace.messages.schedules import PREPARE_SECS
 from headrace.testing import Raw, call
 from tests.support.hosting import hosted
@@ -46,7 +47,7 @@ async def test_three_schedulers_fire_each_time_once(world):
     assert result.metadata == {"schedule": "nightly", "firing": firings[0].id}
     assert datetime.fromtimestamp(due, UTC).isoformat() in str(world.model.requests[0].messages)
     (info,) = await world.client.schedules(next_times=2)
-    assert (info.next_times, info.last) == ([due, due + DAY], firings[1])
+    assert (info.next_times, info.last) == ([due + 2 * DAY, due + 3 * DAY], firings[1])
 
 
 async def test_a_minute_of_downtime_is_caught_up_and_eleven_hours_are_told_as_a_miss(world, caplog):
@@ -136,6 +137,66 @@ async def test_a_childs_request_expires_too_and_a_task_cannot_lengthen_the_agent
             assert secs <= request.expires_at - firing.due < secs + 100
 
 
+@pytest.mark.parametrize("through_child", [False, True])
+async def test_a_model_that_asks_again_after_an_expiry_waits_no_more(world, through_child):
+    def script(request):
+        is_top = "Go." in request.texts("user")[-1]
+        if request.step == (3 if is_top else 1):
+            return "Gave up."
+        return call("kid", task="Ask.") if is_top and through_child else call("request_approval", action="Ship.")
+
+    world.model.script = script
+    await world.host(await world.publish(Schedule("s", prompt="Go.", expire_secs=0.2), agents=[Agent(name="kid")]))
+    async with world.schedulers():
+        await world.client.trigger("s")
+        (firing,) = await world.history("s", "completed")
+    entries = [event.body async for event in world.client.activity(firing.run_ids[0], follow=False)]
+    assert [body.result.state for body in entries if isinstance(body, Reported)] == ["waiting", "completed"]
+    assert sum("Nobody answered" in str(request.messages[-1]) for request in world.model.requests) == 3
+
+
+async def test_no_submitter_can_use_up_the_id_of_a_firings_task(world):
+    """Nothing that is known beforehand decides it: the same firing, decided anew, gets another."""
+    schedule, due = daily()
+    task_ids = set()
+    for _ in range(2):
+        await world.publish(schedule)
+        world.go_to(due)
+        async with world.schedulers():
+            task_ids.update((await world.history("nightly", "running"))[0].task_ids)
+        await world.bus.api(f"STREAM.PURGE.{world.names.schedule_stream}")
+    assert len(task_ids) == 2
+
+
+async def test_a_clock_that_was_ahead_does_not_stop_a_schedule_in_silence(world, caplog):
+    schedule, due = daily()
+    await world.publish(schedule)
+    world.go_to(due + 30 * DAY + 2 * HOUR)
+    async with world.schedulers():
+        await world.history("nightly", "missed")
+    world.ahead = 0
+    async with world.schedulers():
+        await eventually(lambda: asyncio.sleep(0, "whose clock was ahead" in caplog.text))
+    assert (await world.client.schedules())[0].next_times[0] == due + 31 * DAY
+
+
+async def test_a_prune_takes_the_records_of_old_firings_that_are_over(world, monkeypatch):
+    world.model.script = lambda request: call("ask_human", question="Which?")
+    await world.host(await world.publish(Schedule("s", prepare=lambda occasion: occasion.data)))
+    async with world.schedulers():
+        await world.client.trigger("s")
+        await world.history("s", "completed")
+        waiting = await world.client.trigger("s", data="Go.")
+        await world.history("s", "completed", "waiting")
+    unseen = await world.client.trigger("s", wait_secs=0)
+    assert (await world.client.prune(0)).schedule_records == 0
+    monkeypatch.setattr("headrace.pruning.records.REDELIVERY_SECS", 0)
+    assert (await world.client.prune(0)).schedule_records == 3
+    left = await world.bus.subject_counts(world.names.schedule_stream, ">")
+    assert sorted(each.rpartition(".")[2] for each in left) == sorted(["ledger", unseen.id, *[waiting.id] * 3])
+    await world.history("s", "completed", "waiting", "pending")
+
+
 async def test_a_failed_run_and_a_withdrawn_task_end_their_firings(world, caplog):
     world.model.script = lambda request: Raw('{"error": {"message": "No such model."}}', 400, {})
     agent = await world.publish(Schedule("s", prompt="Go."))
@@ -214,7 +275,10 @@ async def test_with_the_clock_off_only_triggers_fire_and_each_id_once(world):
     assert await world.client.firings("nightly") == [stored]
     async with world.schedulers(2):
         (done,) = await world.history("nightly", "completed")
-        assert await world.client.trigger("nightly", trigger_id="build 7", data="other") == done
+        assert await world.client.trigger("nightly", trigger_id="build 7", data={"build": 7}, principal="ci") == done
+        for other in ({"data": {"build": 8}, "principal": "ci"}, {"data": {"build": 7}}):
+            with pytest.raises(UsageError, match="other data or another principal"):
+                await world.client.trigger("nightly", trigger_id="build 7", **other)
     world.go_to(due)
     async with world.schedulers():
         await world.client.trigger("nightly", wait_secs=40)

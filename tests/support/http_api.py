@@ -21,9 +21,16 @@ SCRIPTS = {
     "approve": [call("request_approval", action=LONG), "Decided."],
     "stream": [call("ask_human", question="Ready?"), Reply("one\n\nid: 9\nevent: forged two three", word_secs=0.1)],
 }
+BUILD_TOKEN = "the-token-of-one-schedule"
 SETTINGS = """
 [bridges.http]
 hosts = ["Agents.Example.Test"]
+
+[[schedules]]
+name = "build"
+prompt = "Look."
+overlap = "allow"
+trigger_token_env = "BUILD_TOKEN"
 
 [verification]
 test = ["grep script page.html"]
@@ -98,6 +105,7 @@ def deployed(folder):
         cli.env |= {**model.env, "HEADRACE_HOME": str(folder / "home")} | server.env("up")
         actors = cli.spawn("up", "--agent", agent, "--model", "openai/scripted", "--without", "http")
         cli.env |= server.env("http") | {"HEADRACE_LOG": "debug", "HEADRACE_MODEL": "openai/scripted"}
+        cli.env |= {"BUILD_TOKEN": BUILD_TOKEN}
         process = cli.serve("actor", "http", "--agent", agent, "--http", "127.0.0.1:0", "--json")
         cli.ready(actors)
         said = json.loads(process.out.read_text())

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from secrets import token_hex
@@ -20,7 +21,7 @@ import pytest
 
 from headrace.bridges.http import ROUTES
 from headrace.bridges.http.problems import STATUS, Code
-from tests.support.http_api import LONG, PAGE, code, deployed, events
+from tests.support.http_api import BUILD_TOKEN, LONG, PAGE, code, deployed, events
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[3]
@@ -77,12 +78,43 @@ def test_an_idempotency_key_starts_one_run_and_repeats_the_first_answer(api):
         first, *repeats = pool.map(lambda _: api.post("/runs", json={"text": text}, headers=key), range(4))
     receipt = first.json()
     result = api.read(f"/tasks/{receipt['task_id']}", wait_secs=40)["result"]
-    repeats.append(api.post("/runs", json={"text": "another"}, headers=key))
+    repeats.append(api.post("/runs", json={"text": text}, headers=key))
     assert [(each.status_code, each.json()) for each in repeats] == [(202, receipt)] * 4
     assert (result["run_id"], result["response"]) == (receipt["run_id"], f"Heard: {text}")
     assert sum(text in request.texts("user") for request in api.model.requests) == 1
     elsewhere = api.post(f"/runs/{receipt['run_id']}/messages", json={"text": "more"}, headers=key)
     assert elsewhere.json()["task_id"] != receipt["task_id"]
+
+
+def test_a_key_answers_for_no_other_request(api, written):
+    file = {"name": "notes.txt", "data": b64encode(b"n" * 100_000).decode()}
+    message = {"text": "x" * 300_000, "metadata": {"a": 1, "b": 2}, "files": [file]}
+    for path, body, same, other in (
+        ("/runs", message, {"metadata": {"b": 2, "a": 1}}, {"files": [file | {"data": "bg=="}]}),
+        (f"/runs/{written}/fork", {"step": 1}, {}, {"step": 2}),
+        (f"/runs/{api.do('/runs', text='hi')['run_id']}/clear", {}, {}, {"principal": "another"}),
+        ("/schedules/build/trigger", {"data": 1}, {}, {"data": 2}),
+    ):
+        send = partial(api.post, path, params={} if "fork" in path or "trigger" in path else {"wait_secs": 40})
+        key = {"Idempotency-Key": "once"}
+        assert [send(json=body | more, headers=key).is_success for more in ({}, same)] == [True, True]
+        assert code(send(json=body | other, headers=key)) == (422, "key_reused")
+    assert code(api.post("/schedules/BUILD/trigger", json={"data": 2}, headers=key)) == (422, "key_reused")
+
+    def race(number):
+        return api.post("/runs?wait_secs=40", json={"text": str(number)}, headers={"Idempotency-Key": "raced"})
+
+    with ThreadPoolExecutor() as pool:
+        assert sorted(each.status_code for each in pool.map(race, range(4))) == [200, 422, 422, 422]
+
+
+def test_a_refused_task_shows_no_runtime_context(api):
+    with api.stream("GET", "/events") as response:
+        start = next(events(response)).id
+    api.post("/runs", json={"text": "astray", "agent": "nobody", "options": {"runtime_context": "for tools only"}})
+    told = api.get("/events", params={"cursor": start, "follow": False}).text
+    assert "astray" in told
+    assert "for tools only" not in told
 
 
 def test_bad_requests_get_stable_codes(api, written):
@@ -100,6 +132,7 @@ def test_bad_requests_get_stable_codes(api, written):
         (api.get("/runs?limit=201"), 400, "invalid_request"),
         (api.get("/usage?since=0"), 400, "invalid_request"),
         (api.get("/events", headers={"Last-Event-ID": "7"}), 400, "invalid_request"),
+        (api.get(f"/runs/{written}/events", headers={"Last-Event-ID": "999999"}), 400, "invalid_request"),
         (api.post("/runs", json={"txt": "hi"}), 400, "invalid_request"),
         (
             api.post("/runs", content=b'{"text": "hi", "context": ' + b"[" * 100_000, headers=JSON),
@@ -335,10 +368,20 @@ def test_the_manual_has_every_route_and_code():
 def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_document(api, tmp_path):
     """With HEADRACE_TEST_EXAMPLES, that many for each route, every boundary case, and a fresh seed."""
     run = api.do("/runs", text="write")
+    begun = api.read(f"/runs/{run['run_id']}")["turns"][0]["started_at"]
     (tmp_path / "openapi.json").write_text(json.dumps(api.read("/openapi.json")))
     (tmp_path / "schemathesis.toml").write_text(
         f"""
-        parameters = {{run_id = "{run["run_id"]}", "path.task_id" = "{run["task_id"]}", follow = false, wait_secs = 0}}
+        headers = {{Authorization = "Bearer {api.token}"}}
+        [parameters]
+        run_id = "{run["run_id"]}"
+        "path.task_id" = "{run["task_id"]}"
+        "path.name" = "build"
+        follow = false
+        wait_secs = 0
+        [[operations]]
+        include-operation-id = "trigger_from_outside"
+        headers = {{Authorization = "Bearer {BUILD_TOKEN}"}}
         [[operations]]
         include-operation-id = "retire_run"
         parameters = {{run_id = "{api.do("/runs", text="hi")["run_id"]}"}}
@@ -348,7 +391,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_document(a
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = f"run openapi.json --url {api.base_url.join('/')} --checks {checks} {depth} --suppress-health-check all"
     done = subprocess.run(
-        [Path(sys.executable).with_name("schemathesis"), *command.split(), "-H", f"Authorization: Bearer {api.token}"],
+        [Path(sys.executable).with_name("schemathesis"), *command.split()],
         cwd=tmp_path,
         env=os.environ | {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"},
         capture_output=True,
@@ -357,3 +400,5 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_document(a
     print(done.stdout, done.stderr)
     assert done.returncode == 0
     assert f"Tested: {len(ROUTES)}" in done.stdout
+    fuzzed = [each for each in api.read("/schedules/build/firings", limit=1000)["firings"] if each["due"] > begun]
+    assert {each["cause"] for each in fuzzed} == {"manual", "external"}
