@@ -1,5 +1,6 @@
 """`files` and `fork`."""
 
+import asyncio
 import stat
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from headrace.client.files import Change, FileInfo, StepInfo, Version, steps_of,
 from headrace.errors import UsageError
 
 _SAID_CHARS = 80
+_PATIENT_SECS = 3
 _GIT_WARNING = (
     "The export has a .git folder that commands could write in. Read its config and hooks before you run Git."
 )
@@ -59,7 +61,10 @@ async def fork(target: Target, run_id: str, at: int | None) -> None:
         task = forks.fork_task(run_id, at, principal=user_name())
         if not (ticket := await forks.request_fork(client.deployment, task)):
             await Settler(client.deployment).settle(ids.new_run_id(task.task_id))
+        slow = f"The fork is asked for, and waits for a supervisor. If none is up: headrace up{target.flags}"
+        hint = asyncio.get_running_loop().call_later(_PATIENT_SECS, output.note, slow)
         result = await Waiter(client, target).wait(ticket or Ticket(task.task_id))
+        hint.cancel()
     if target.json:
         output.json({"run_id": forks.forked_run(result), "origin": run_id})
     else:

@@ -18,8 +18,10 @@ def fork_task(run_id: str, step: int | None, task_id: str | None = None, princip
 
 async def request_fork(deployment: Deployment, task: Task) -> Ticket | None:
     """None if the fork is made already, as for a run of `headrace run`, whose actors take nothing from the subject."""
+    if deployment.bus.may_read(deployment.names.run_stream(0)):
+        await checked_run(deployment, str(task.run_id))
     if deployment.journal.takes_orders:
-        latest = await deployment.journal.last(await checked_run(deployment, str(task.run_id)), subjects.INBOX_LANE)
+        latest = await deployment.journal.last(str(task.run_id), subjects.INBOX_LANE)
         if latest and isinstance(latest.body, Submitted) and subjects.is_private(latest.body.plan.pools.model):
             await open_fork(deployment, task)
             return None
