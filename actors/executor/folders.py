@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from secrets import token_hex
 
@@ -13,6 +14,8 @@ from headrace.errors import SetupError
 from headrace.snapshots import archives
 
 _IDENTITY = {"name": "Headrace", "email": "headrace@localhost"}
+_below: Callable[[Path, str, str], Path] = lru_cache(4096)(Path.joinpath)
+"""Each call needs these paths several times, and pathlib is slow to make them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,14 +23,18 @@ class Folders:
     data: Path
 
     def workspace(self, run: str) -> Path:
-        return self.data / "workspaces" / run
+        return _below(self.data, "workspaces", run)
 
     def private(self, run: str) -> Path:
-        return self.data / "private" / run
+        return _below(self.data, "private", run)
 
     def marker(self, run: str) -> Path:
         """It says which of the run's snapshots the workspace here is a copy of."""
-        return self.data / "markers" / run
+        return _below(self.data, "markers", run)
+
+    def of_run(self, run: str) -> list[Path]:
+        """All that goes when the run's working files do. The marker is first, so that no half copy is believed."""
+        return [self.marker(run), self.workspace(run), self.private(run)]
 
     def has(self, run: str) -> bool:
         return self.workspace(run).is_dir() and self.private(run).is_dir()
