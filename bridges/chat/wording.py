@@ -8,6 +8,7 @@ import msgspec
 from headrace.bridges.chat.platform import Button, Platform
 from headrace.bridges.chat.splitting import closed, split
 from headrace.messages.base import encode
+from headrace.messages.legible import legible
 from headrace.messages.wire import Request, Result
 
 MAX_REPLY_CHARS = 200_000
@@ -103,18 +104,25 @@ def request_parts(platform: Platform, request: Request, run_id: str) -> list[Par
             text, buttons = "\n".join([text, "", *(f"- {each}" for each in options)]), ()
         *before, last = text_parts(platform, text if text.strip() else "The agent has a question.", buttons)
         return [*before, last._replace(question=f"{request_id}:{OWN_WORDS}")]
-    # People approve what they see, so nothing in it may be rendered away.
-    shown = request.prompt
-    if request.arguments and (arguments := encode(request.arguments).decode()) not in shown:
-        shown += f"\n\nIn full: {arguments}"
-    text = f"Approval needed:\n{_shortened(_verbatim(shown), run_id)}"
+    text = f"Approval needed:\n{_shortened(_to_approve(request), run_id)}"
+    choices = {
+        f"`{prefix}approve {request_id}`": Button("Approve", f"{request_id}:{APPROVE}", "approve"),
+        f"`{prefix}deny {request_id} REASON`": Button("Deny", f"{request_id}:{DENY}", "deny"),
+    }
+    if is_cut(request):
+        text, choices = f"{text}\n{too_long(run_id)}", dict(list(choices.items())[1:])
     if platform.max_buttons >= 2:
-        choices = (
-            Button("Approve", f"{request_id}:{APPROVE}", "approve"),
-            Button("Deny", f"{request_id}:{DENY}", "deny"),
-        )
-        return text_parts(platform, text, choices)
-    return text_parts(platform, f"{text}\nReply `{prefix}approve {request_id}` or `{prefix}deny {request_id} REASON`.")
+        return text_parts(platform, text, tuple(choices.values()))
+    return text_parts(platform, f"{text}\nReply {' or '.join(choices)}.")
+
+
+def is_cut(request: Request) -> bool:
+    """Whether it is an approval of which a reply cannot show all."""
+    return request.kind == "approval" and len(_to_approve(request)) > MAX_REPLY_CHARS
+
+
+def too_long(run_id: str) -> str:
+    return f"The request was too long to show, so it can only be denied here. Or use `headrace approve {run_id}`."
 
 
 def still_waiting(platform: Platform, request: Request) -> str:
@@ -123,6 +131,14 @@ def still_waiting(platform: Platform, request: Request) -> str:
         "The agent waits for an approval, and a message does not decide that. It will read yours afterwards. "
         f"Decide with `{prefix}approve {request_id}` or `{prefix}deny {request_id} REASON`."
     )
+
+
+def _to_approve(request: Request) -> str:
+    """People approve what they see, so nothing in it may be rendered away."""
+    shown = request.prompt
+    if request.arguments and (arguments := encode(request.arguments).decode()) not in shown:
+        shown += f"\n\nIn full: {arguments}"
+    return _verbatim("\n".join(map(legible, shown.split("\n"))))
 
 
 def _verbatim(text: str) -> str:
