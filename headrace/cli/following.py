@@ -65,7 +65,8 @@ class Follower:
                 async for event in events:
                     self._cursor = event.cursor
                     self._show(event)
-                    if follow and isinstance(event.body, Reported) and await self._is_last() and await self._rests():
+                    # In this order, or a later turn could end between the two looks, and never be shown.
+                    if follow and isinstance(event.body, Reported) and await self._rests() and await self._is_last():
                         return
         finally:
             self._transcript.end_line()

@@ -29,8 +29,11 @@ def record_of(data: Path, run: str) -> Record | None:
     return next((record for record in _records(data) if record.run == run), None)
 
 
-async def changes(data: Path, run: str, folder: bytes, path: str = "") -> tuple[Change, ...]:
-    """A file that the user changed between two of the run's changes has one for each."""
+async def changes(data: Path, run: str, folder: bytes, path: str = "", *, undone: bool = True) -> tuple[Change, ...]:
+    """A file that the user changed between two of the run's changes has one for each.
+
+    Without `undone`, those that were taken back are left out.
+    """
     top = os.fsencode("".join(f"{part}/" for part in path.split("/") if part not in ("", ".")))
     with keeping(data) as keep:
 
@@ -40,7 +43,7 @@ async def changes(data: Path, run: str, folder: bytes, path: str = "") -> tuple[
         keep.enrol(run, folder)
         pairs = [
             (at, _leaf(edit.old), _leaf(edit.new))
-            for at, chain in keep.edits(run, only_open=False).items()
+            for at, chain in keep.edits(run, only_open=not undone).items()
             for edit in chain
             if (at + b"/").startswith(top)
         ]

@@ -169,7 +169,8 @@ class Reloader:
         for summary in await runs.latest(deployment, None):
             if summary.state in ("pending", "running", "waiting"):
                 run, _ = await load(deployment, summary.run_id)
-                pinned.update(each.plan.revision for each in (*filter(None, [run.turn]), *run.queue))
+                if turn := run.turn:
+                    pinned.update([turn.plan.revision], (task.plan.revision for task in (*turn.steering, *run.queue)))
         needed = [(await deployment.index.revision(each)).codes() for each in pinned]
         for host in old:
             if not any(codes and codes <= host.codes for codes in needed):

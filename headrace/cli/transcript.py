@@ -219,7 +219,8 @@ def conclude(
 ) -> int:
     """Print how a turn ended or what it waits for, and give the exit status for that.
 
-    With `brief`, the last line of a turn that finished is only its cost.
+    With `brief`, the last line of a turn that finished is only its cost, and a turn that needed no checks says
+    nothing of them.
     """
     if target.json:
         output.json(result)
@@ -235,7 +236,9 @@ def conclude(
     if result.requests:
         then = f"\nThen: headrace run --resume {result.run_id}{target.flags}" * resumable
         output.write(f"{how_to_answer(result.run_id, result.requests, target.flags)}{then}\n", sys.stderr, "yellow")
-    for line, colour in evidence_lines(result.verification):
+    checked = result.verification
+    is_idle = brief and checked and checked.status == "skipped" and not checked.edited and result.state != "failed"
+    for line, colour in evidence_lines(None if is_idle else checked):
         output.write(line + "\n", sys.stderr, colour)
     if not (brief and result.state == "completed" and result.reason == "finished"):
         output.write(summary(result) + "\n", sys.stderr, _colour(result))

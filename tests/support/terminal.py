@@ -87,10 +87,16 @@ class Terminal:
         return len(self.seen) > before
 
     def _until(self, condition):
+        def holds():
+            has_ended = self.process.poll() is not None
+            found = (self._read() or has_ended) and condition()
+            assert found or not has_ended
+            return found
+
         try:
             self._read()
             if not condition():
-                wait_for(lambda: (self._read() or self.process.poll() is not None) and condition())
+                wait_for(holds)
         except AssertionError:
             raise AssertionError(f"The terminal shows:\n{self.text[-4000:]}") from None
         return self

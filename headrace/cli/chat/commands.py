@@ -19,7 +19,6 @@ from headrace.messages.wire import MAX_TEXT_BYTES, Command
 from headrace.store.runs import load
 
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL | re.ASCII)
-_UNDONE = "The user has undone the changes that you made to files earlier in this conversation."
 _KEYS = (
     ("Ctrl-C", "cancels the turn, or clears the line"),
     ("Ctrl-O", "folds or unfolds tool calls"),
@@ -44,7 +43,7 @@ async def converse(session: Session) -> int:
     try:
         if terminal:
             revision = await line.revision()
-            about = (revision.name, revision.config.model, line.workspace and f"in {line.workspace}")
+            about = (revision.name, revision.config.model, f"in {line.workspace}" if line.workspace else None)
             output.note(f"{', '.join(filter(None, about))}. /help lists the commands, and Ctrl-D leaves.\n")
             terminal.keyboard.offer({f"/{name}": each.effect for name, each in _COMMANDS.items()}, _ARGUMENTS)
         if line.is_open:
@@ -121,17 +120,11 @@ async def _diff(session: Session, _: str) -> None:
 
 
 async def _undo(session: Session, words: str) -> None:
-    line = session.line
-    if not line.workspace:
+    if not session.line.workspace:
         raise UsageError("This conversation has files of its own, and has changed none of yours.")
     if unknown := set(words.split()).difference(_ARGUMENTS["/undo"]):
         raise UsageError(f"/undo takes --skip-conflicts or --force, and not {unknown.pop()}.")
-    await line.aclose()  # The executor holds the folder, and a command may still be running there.
-    try:
-        if not in_place.undo(line.target, line.run, "--skip-conflicts" in words, "--force" in words):
-            session.news = _UNDONE
-    finally:
-        await line.start()
+    await session.undo(skip="--skip-conflicts" in words, force="--force" in words)
 
 
 async def _unfold(session: Session, words: str) -> None:

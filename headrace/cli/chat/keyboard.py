@@ -6,7 +6,7 @@ import sys
 import termios
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from time import monotonic
 
 from prompt_toolkit import PromptSession
@@ -110,10 +110,12 @@ class Keyboard:
         """Only keys that are pressed from now on count. Raises `CancelTurn`."""
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         clear_typeahead(self.input)
-        text = await self._read(self._answers, prompt, "")
-        if text and text.strip().lower() == _CANCEL:
-            raise CancelTurn
-        return text
+        with suppress(CancelTurn):
+            text = await self._read(self._answers, prompt, "")
+            if (text or "").strip().lower() != _CANCEL:
+                return text
+        self._cancel()
+        raise CancelTurn
 
     def listen(self) -> None:
         self._listening.close()

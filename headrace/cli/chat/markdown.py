@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, String
+from pygments.token import Comment, String, is_token_subtype
 from pygments.util import ClassNotFound
 from rich import box
 from rich.console import Console
@@ -40,9 +40,9 @@ _parser = MarkdownIt(options_update={"html": False}).enable(["strikethrough", "t
 
 class MarkdownStream:
     def __init__(self, columns: Callable[[], int], write: Callable[[str], None]) -> None:
-        """`write` gets each row that is final."""
+        """`write` gets what is final."""
         self._columns = columns
-        self._write = write
+        self._emit = write
         self._console = Console(color_system=None, force_terminal=False, markup=False, emoji=False, highlight=False)
         self._theme = output.theme() if output.has_colour(output.stdout) else None
         self._open = ""
@@ -52,7 +52,7 @@ class MarkdownStream:
         self._table: list[str] = []
         self._is_continued = False
         self._fence: _Fence | None = None
-        self._blanks = 0
+        self._is_after_blank = False
 
     def add(self, text: str) -> None:
         *lines, last = text.split("\n")
@@ -85,7 +85,7 @@ class MarkdownStream:
             assert found
             piece, at = text[at : found.end()], found.end()
             if self._fence:
-                output.emit(self._painted(Text(piece)), output.stdout)
+                self._emit(self._painted(Text(piece)))
                 self._begun = Text(), Text()
                 continue
             (*rows, last), margin = self._prose(piece)
@@ -182,7 +182,9 @@ class MarkdownStream:
         """A link shows its address, so that its label cannot lie. Entities and addresses can spell controls."""
         text, styles, links = Text(), [style or Style()], []
         for token in tokens:
-            if token.nesting == 1:
+            if token.tag == "s" and not self._theme:
+                text.append(token.markup)
+            elif token.nesting == 1:
                 styles.append(styles[-1] + _EMPHASIS[token.tag])
                 links += [(str(token.attrs["href"]), len(text))] if token.tag == "a" else []
             elif token.nesting == -1:
@@ -205,9 +207,15 @@ class MarkdownStream:
     def _put(self, rows: list[Text]) -> None:
         """A run of blank lines is one."""
         for row in rows:
-            self._blanks = 0 if row.plain.strip() else self._blanks + 1
-            if self._blanks <= 1:
+            if row.plain.strip():
                 self._write(self._painted(row))
+            elif not self._is_after_blank:
+                self._write("")
+                self._is_after_blank = True
+
+    def _write(self, row: str) -> None:
+        self._is_after_blank = False
+        self._emit(f"{row}\n")
 
     def _style(self, colour: str) -> Style:
         return self._theme.styles[colour] if self._theme else Style()
@@ -240,7 +248,7 @@ class _Fence:
             if at + len(value) > len(before):
                 style = self._theme.get_style_for_token(kind)
                 text.append(value[max(len(before) - at, 0) :].rstrip("\n"), Style(color=style.color, dim=style.dim))
-                is_inside = kind in String or kind in Comment.Multiline
+                is_inside = any(is_token_subtype(kind, each) for each in (String, Comment.Multiline))
         is_kept = is_inside and len(self._context) < _CONTEXT_LINES
         self._context = [*self._context, f"{line}\n"] if is_kept else []
         return text if text.plain == line else Text(line)

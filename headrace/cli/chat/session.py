@@ -19,6 +19,7 @@ from headrace.messages.wire import Command, Result
 from headrace.store.runs import load
 
 _REPLAYED_TURNS = 3
+_UNDONE = "The user has undone changes that you made to files earlier in this conversation."
 
 
 class Leave(Exception):
@@ -35,14 +36,14 @@ class Session:
         self.terminal = terminal
         self.status = 0
         """The exit status that the last turn to go wrong would have given `run`."""
-        self.news: str | None = None
+        self._news: str | None = None
         """What the model hears with the next message."""
         self._follower = self._new_follower()
         self._shown_changes: set[Change] = set()
 
     async def begin_anew(self) -> None:
         await self.line.begin_anew()
-        self._follower, self._shown_changes, self.news = self._new_follower(), set(), None
+        self._follower, self._shown_changes, self._news = self._new_follower(), set(), None
 
     async def take_up(self) -> None:
         """Show how a resumed run's last turns went, and see the one in progress to its end."""
@@ -63,8 +64,8 @@ class Session:
 
     async def say(self, text: str, command: Command | None = None) -> None:
         with self.terminal.busy() if self.terminal else nullcontext():
-            task_id = await self.line.send(text, command, self.news if text else None)
-        self.news = None if text else self.news
+            task_id = await self.line.send(text, command, self._news if text else None)
+        self._news = None if text else self._news
         await self._attend(task_id)
 
     async def cancel(self, task_id: str | None = None) -> bool:
@@ -73,11 +74,21 @@ class Session:
             await Settler(client.deployment).settle(self.line.run)
         return cancelled is not None
 
+    async def undo(self, *, skip: bool, force: bool) -> None:
+        line = self.line
+        await line.aclose()  # The executor holds the folder, and a command may still be running there.
+        try:
+            in_place.undo(line.target, line.run, skip, force)
+        finally:
+            await line.start()
+        if (left := set(await self.changes())) != self._shown_changes:
+            self._shown_changes, self._news = left, _UNDONE
+
     async def changes(self) -> tuple[Change, ...]:
         """All that the run has changed."""
         line = self.line
         if line.workspace:
-            return await in_place.changes(line.target.data_folder, line.run, os.fsencode(line.workspace))
+            return await in_place.changes(line.target.data_folder, line.run, os.fsencode(line.workspace), undone=False)
         return await line.client.diff(line.run)
 
     async def _attend(self, task_id: str) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 
 from headrace.cli import output
 from headrace.cli.chat.markdown import MarkdownStream
@@ -89,7 +90,9 @@ class View(Transcript):
 
     def _said(self, run: str, call: str, text: str) -> None:
         if text:
-            self._markdown = self._markdown or MarkdownStream(lambda: size().columns - 1, _print)
+            self._markdown = self._markdown or MarkdownStream(
+                lambda: size().columns - 1, partial(output.emit, stream=output.stdout)
+            )
             self._markdown.add(text)
 
     def _called(self, run: str, order: entries.CallTool) -> None:
