@@ -3,6 +3,8 @@
 import argparse
 import os
 import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from secrets import token_hex
 from statistics import median
@@ -17,6 +19,8 @@ from headrace import ids
 from headrace.actors import Options, serve
 from headrace.bridges import hosting
 
+LONG, SHORT = map(ids.new_run_id, "01")
+
 
 async def timed(session: aiohttp.ClientSession, path: str) -> None:
     times = []
@@ -30,8 +34,10 @@ async def timed(session: aiohttp.ClientSession, path: str) -> None:
     )
 
 
-async def measure(folder: Path, runs: int, steps: int) -> None:
-    token = os.environ["HEADRACE_TOKEN"] = token_hex(16)
+@asynccontextmanager
+async def filled(folder: Path, runs: int, steps: int) -> AsyncIterator[hosting.Host]:
+    """The API and a recorder that is up to date. The run `LONG` has the steps, and `SHORT` has 10."""
+    os.environ["HEADRACE_TOKEN"] = token_hex(16)
     agent = shutil.copytree(AGENT, folder / "agent")
     (agent / "headrace.toml").write_text(f"[limits]\nmax_steps = {max(steps, 10)}\n")
     async with own_server(folder / "nats") as (client, _):
@@ -42,25 +48,34 @@ async def measure(folder: Path, runs: int, steps: int) -> None:
         async with (
             serve(client.connection, Options(data=folder), ["recorder"]),
             hosting.serve(client, ["http"], http="0") as host,
-            aiohttp.ClientSession(f"{host.url}/headrace/v1/", headers={"Authorization": f"Bearer {token}"}) as session,
         ):
             ((recorded,),) = (await client.sql("SELECT count(*) FROM runs WHERE state = 'completed'")).rows
-            print(f"{recorded:,} runs; the first below has {steps:,} steps, and the second 10")
-            first, second = (f"runs/{ids.new_run_id(number)}" for number in "01")
-            for path in (first, second, f"{first}/events?follow=false"):
-                await timed(session, path)
-            for path in ("runs", "runs?state=completed&channel=C7&text=ticket 77", "requests", "usage"):
-                await timed(session, path)
+            print(f"{recorded:,} runs; {LONG} has {steps:,} steps, and {SHORT} has 10", flush=True)
+            yield host
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+async def measure(host: hosting.Host) -> None:
+    headers = {"Authorization": f"Bearer {os.environ['HEADRACE_TOKEN']}"}
+    async with aiohttp.ClientSession(f"{host.url}/headrace/v1/", headers=headers) as session:
+        for path in (f"runs/{LONG}", f"runs/{SHORT}", f"runs/{LONG}/events?follow=false"):
+            await timed(session, path)
+        for path in ("runs", "runs?state=completed&channel=C7&text=ticket 77", "requests", "usage"):
+            await timed(session, path)
+
+
+def main(description: str | None, work: Callable[[hosting.Host], Awaitable[None]]) -> None:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--steps", type=int, default=2000)
     given = parser.parse_args()
+
+    async def run(folder: Path) -> None:
+        async with filled(folder, given.runs, given.steps) as host:
+            await work(host)
+
     with TemporaryDirectory() as folder:
-        uvloop.run(measure(Path(folder), given.runs, given.steps))
+        uvloop.run(run(Path(folder)))
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, measure)

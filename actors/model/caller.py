@@ -128,7 +128,10 @@ class Caller:
                     return Failed(question.order.call, error.reason, str(error))
                 errors.append(error)
                 if model != models[-1]:
-                    question.setbacks.append(Setback(model or "", time.time(), str(error)))
+                    endpoint = question.revision.config.models.get(model or "")
+                    question.setbacks.append(
+                        Setback(endpoint.model if endpoint else model or "", time.time(), str(error))
+                    )
         return Failed(question.order.call, errors[0].reason, " A fallback failed too: ".join(map(str, errors)))
 
     async def _summarise(self, question: Question, target: Target, has_fallback: bool) -> Replied:

@@ -7,11 +7,11 @@ import { h, useState } from "../lib/ui.js";
 import { Dialog, button, problem } from "../parts/basics.js";
 import { icon } from "../parts/icons.js";
 
-/** It posts `body` to one of the run's routes, and gives the answer to `then`. A refusal opens a dialog. */
-export function Action({ runId, verb, body, then, children, ...props }) {
+/** It posts `body` to one of the run's routes, and gives the answer to `done`. A refusal opens a dialog. */
+export function Action({ runId, verb, body, done, children, ...props }) {
   const { act, busy, error } = useAction();
   const [seen, setSeen] = useState(null);
-  const press = () => act((key) => post(path`/runs/${runId}/${verb}`, body, key).then(then), JSON.stringify(body));
+  const press = () => act((key) => post(path`/runs/${runId}/${verb}`, body, key).then(done), JSON.stringify(body));
   return [
     button(children, press, { disabled: busy, ...props }),
     error && error !== seen && h(Dialog, { title: `Could not ${verb}`, close: () => setSeen(error) }, problem(error)),
@@ -19,11 +19,11 @@ export function Action({ runId, verb, body, then, children, ...props }) {
 }
 
 export function forkButton(runId, step, props) {
-  const then = ({ run_id }) => go(runHref(run_id));
+  const done = ({ run_id }) => go(runHref(run_id));
   const label = step == null ? "Fork" : `Fork after step ${step}`;
   return h(
     Action,
-    { runId, verb: "fork", body: { step }, then, "aria-label": label, title: label, ...props },
+    { runId, verb: "fork", body: { step }, done, "aria-label": label, title: label, ...props },
     icon("fork"),
     "Fork",
   );

@@ -18,7 +18,10 @@ export function StepChanges({ runId, step, isLong }) {
   const [isSeen, setSeen] = useState(false);
   const changes = useRead(isSeen && !isLong && routeOf(runId, step)).data?.changes;
   useEffect(() => {
-    const watcher = new IntersectionObserver((found) => found.some((each) => each.isIntersecting) && setSeen(true));
+    const watcher = new IntersectionObserver((found) => found.some((each) => each.isIntersecting) && setSeen(true), {
+      root: box.current?.closest(".tail"),
+      rootMargin: "50% 0px",
+    });
     if (box.current) watcher.observe(box.current);
     return () => watcher.disconnect();
   }, []);

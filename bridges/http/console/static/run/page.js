@@ -39,7 +39,15 @@ function actions({ run_id: runId, state, turns }) {
   ];
 }
 
-function head(run, tab) {
+/** The journal has a run as pending until its first reply is whole, but text that arrives shows a worker at it. */
+function State({ run, live }) {
+  const texts = live.use();
+  const isHeard =
+    run.state === "pending" && run.turns.some((turn) => !turn.ended_at && texts.has(turn.steps.at(-1)?.model.call_id));
+  return el("span", { role: "status" }, badge(isHeard ? "running" : run.state));
+}
+
+function head(run, tab, live) {
   const link = ([name, label], index) =>
     el(
       "a",
@@ -61,7 +69,7 @@ function head(run, tab) {
       "div.heading",
       {},
       el("h1.gist", {}, titleOf(run)),
-      el("span", { role: "status" }, badge(run.state)),
+      h(State, { run, live }),
       el("span.dim.cost", {}, run.usage.cost_usd > 0 && money(run.usage.cost_usd)),
       el("div.actions", {}, !run.parent_run_id && actions(run)),
     ),
@@ -111,7 +119,7 @@ function talk(props) {
 
 export function Run({ runId, tab: wanted, ...rest }) {
   const { data: run, error, live } = useRun(runId);
-  const now = Math.max(useNow(run?.state === "running" ? 500 : 10_000), run?.updated_at ?? 0);
+  const now = Math.max(useNow(["pending", "running"].includes(run?.state) ? 500 : 10_000), run?.updated_at ?? 0);
   useTitle(run ? titleOf(run) : "Run");
   if (!run) return el("div.page", {}, loaded({ error }));
 
@@ -121,7 +129,7 @@ export function Run({ runId, tab: wanted, ...rest }) {
   return el(
     "div.run",
     {},
-    head(run, tab),
+    head(run, tab, live),
     el("div.warnings", {}, error?.code !== "offline" && problem(error), warnings(run)),
     tab === "conversation" ? talk(props) : h(tab === "timeline" ? Timeline : Files, props),
   );
