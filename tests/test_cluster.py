@@ -17,13 +17,15 @@ from headrace.store.deployment import open_bus
 from headrace.store.provisioning import provision
 from headrace.testing import call
 from tests.support.cluster import Cluster
-from tests.support.waiting import bodies, lines
+from tests.support.waiting import bodies, lines, wait_for
 
 ROUNDS = int(os.environ.get("HEADRACE_TEST_ROUNDS", "1"))
 VICTIMS = ("HEADRACE_TASKS", "HEADRACE_RUNS_0", "HEADRACE_INDEX", "HEADRACE_RESULTS", "OBJ_HEADRACE_BODIES")
+VICTIMS += ("HEADRACE_SCHEDULES",)
 AT_ONCE = 12
 STEPS = 4
 LARGE = 300_000
+SCHEDULE = '[[schedules]]\nname = "s"\nprompt = "Fired."\noverlap = "allow"\n'
 
 
 @pytest.mark.asyncio
@@ -42,15 +44,19 @@ async def test_provisioning_waits_until_a_new_cluster_knows_its_servers(server, 
     assert not refusals
 
 
+def is_fired(request):
+    return request.texts("user")[0].endswith("Fired.")
+
+
 def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, model, agent, tmp_path, monkeypatch):
     # Not in a workspace, which can be put back to an earlier state.
     notes, outside = tmp_path / "notes", tmp_path / "outside"
     outside.mkdir()
-    (agent / "headrace.toml").write_text(f'[sandbox]\nwritable_roots = ["{outside}"]\n')
+    (agent / "headrace.toml").write_text(f'{SCHEDULE}[sandbox]\nwritable_roots = ["{outside}"]\n')
 
     def script(request):
         task, step = request.texts("user")[0].split()[0], request.step
-        if step == STEPS:
+        if step == STEPS or is_fired(request):
             return f"Did {task}."
         if step % 2:
             return call("note", path=str(notes), text=f"{task}.{step}")
@@ -63,7 +69,7 @@ def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, mo
         actors = []
         for name in "ab":
             cli.env |= cluster.keyed.env("up")
-            actors += [cli.spawn("actor", "supervisor,model,host", "--agent", agent, "--model", "openai/scripted")]
+            actors += [cli.spawn("actor", "supervisor,model,host,scheduler", "--agent", agent, "--model", "openai/scripted")]
             cli.env |= cluster.keyed.env("executor-default")
             actors += [cli.spawn("actor", "executor", "--agent", agent, "--data", tmp_path / name)]
         for process in actors:
@@ -91,6 +97,8 @@ def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, mo
                 cluster.heal()
                 work(AT_ONCE // 2)
                 leader = cluster.leader(VICTIMS[number % len(VICTIMS)])
+                for each in "abc":
+                    client.trigger("s", trigger_id=f"{number}{each}", wait_secs=0)
                 if number % 2:
                     with leader.frozen():
                         work(AT_ONCE + 1)
@@ -98,6 +106,8 @@ def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, mo
                     leader.kill()
                     work(AT_ONCE + 1)
             results |= {task: client.wait(task, 60) for task in accepted}
+            wait_for(lambda: [each.state for each in client.firings("s", limit=1000)] == ["completed"] * 3 * ROUNDS)
+            assert len(client.runs(10_000)) == len(accepted) + 3 * ROUNDS
 
             assert {task: (result.state, result.response, result.error) for task, result in results.items()} == {
                 task: ("completed", f"Did {task}.", None) for task in accepted
@@ -108,5 +118,6 @@ def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, mo
             for task, result in results.items():
                 unknown = {int(outcome.call.split(".")[0]) - 1 for outcome in bodies(client, result.run_id, Unknown)}
                 assert {step for step in range(STEPS) if f"{task}.{step}" not in ran} <= unknown
-            assert len(model.requests) - len(accepted) * (STEPS + 1) <= AT_ONCE * ROUNDS, "only calls in flight repeat"
+            calls = sum(not is_fired(request) for request in model.requests)
+            assert calls - len(accepted) * (STEPS + 1) <= AT_ONCE * ROUNDS, "only calls in flight repeat"
         assert all(process.poll() is None for process in actors)

@@ -27,7 +27,7 @@ _ANYWHERE: tuple[Code, ...] = (
     "internal_error",
     "unavailable",
 )
-_WITH_A_BODY: tuple[Code, ...] = ("request_timeout", "too_large", "not_json")
+_WITH_A_BODY: tuple[Code, ...] = ("invalid_request", "request_timeout", "too_large", "not_json")
 _OF_A_RUN: tuple[Code, ...] = ("unknown_run", "unreadable_run")
 
 
