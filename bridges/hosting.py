@@ -111,17 +111,19 @@ async def serve(
 ) -> AsyncIterator[Host]:
     """Run bridges for the length of the block. Each is a kind, or a `start` of your own.
 
-    With `any_port`, a free port takes the place of one that is in use.
+    With `any_port`, a free port takes the place of one that is in use, unless a webhook is expected there.
     """
     address = parse_address(http or DEFAULT_ADDRESS)
-    starts: list[Start] = [module_of(each).start if isinstance(each, str) else each for each in bridges]
+    starts: dict[object, Start] = {each: module_of(each).start if isinstance(each, str) else each for each in bridges}
     driver = Driver(client.deployment.bus, _LEASE_SECS)
     host = Host(client=client, driver=driver, config=config or Config(), agent=agent, data=data, address=address)
     host.authenticate, host.authorize_trigger = authenticate, authorize_trigger
     async with AsyncExitStack() as stack:
         try:
-            for start in starts:
+            for kind, start in starts.items():
+                routes = len(host.app.router.routes())
                 await stack.enter_async_context(start(host))
+                any_port &= kind == "http" or len(host.app.router.routes()) == routes
             if starts:
                 if host.app.router.routes():
                     host.url = await stack.enter_async_context(

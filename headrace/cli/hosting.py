@@ -156,8 +156,7 @@ async def _host(
                 data=target.data_folder,
                 authenticate=code.authenticate,
                 authorize_trigger=code.authorize_trigger,
-                # Nothing outside is set up for the default port, unless a bridge was asked for.
-                any_port=len(kinds) > len(outer) and not (process.http or config.bridges.configured()),
+                any_port=len(kinds) > len(outer) and not process.http and config.bridges.http is None,
             ) as host,
             watcher.serving(host, queues="supervisor" in kinds) if watcher else nullcontext() as monitor_url,
             serve(client.connection, options, [kind for kind in kinds if kind not in outer], beside=outer) as actors,
