@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS seen (
     folder BLOB, path BLOB, digest BLOB, entry BLOB, PRIMARY KEY (folder, path)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS runs (
-    run TEXT PRIMARY KEY, folder BLOB, in_call INT DEFAULT 0, old_head TEXT, new_head TEXT, gap TEXT
+    run TEXT PRIMARY KEY, folder BLOB, in_call INT DEFAULT 0, old_head TEXT, new_head TEXT, last_head TEXT, gap TEXT
 );
 CREATE TABLE IF NOT EXISTS edits (
     number INTEGER PRIMARY KEY, run TEXT, path BLOB, old_digest BLOB, new_digest BLOB, edit BLOB, open INT, shown INT
@@ -39,7 +39,7 @@ class Edit(msgspec.Struct, frozen=True, array_like=True):
     old: State
     new: State
     unsure: bool = False
-    """It was found after a call that nobody saw the end of, so it may be the user's own."""
+    """It was found after a call that nobody saw the end of, or while another run had a call too."""
 
 
 class Seen(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -53,6 +53,8 @@ class Record(NamedTuple):
     in_call: bool
     old_head: str | None
     new_head: str | None
+    last_head: str | None
+    """Where HEAD was at its last call, whoever had put it there."""
     gap: str | None
     """Why a call went unrecorded."""
 
@@ -117,6 +119,9 @@ class Keep:
         rows = self._sql.execute("SELECT path, entry FROM seen WHERE folder = ?", (folder,))
         return {path: _decode_seen(entry) for path, entry in rows}
 
+    def has_seen(self, folder: bytes) -> bool:
+        return bool(self._sql.execute("SELECT 1 FROM seen WHERE folder = ?", (folder,)).fetchone())
+
     def see(self, folder: bytes, news: dict[bytes, Seen | None]) -> None:
         gone = ((folder, path) for path, seen in news.items() if not seen)
         self._sql.executemany("DELETE FROM seen WHERE folder = ? AND path = ?", gone)
@@ -128,7 +133,7 @@ class Keep:
         return Record(*self._sql.execute("SELECT * FROM runs WHERE run = ?", (run,)).fetchone())
 
     def update(self, record: Record) -> None:
-        self._sql.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", record)
+        self._sql.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", record)
 
     def records(self) -> list[Record]:
         """The one that has worked last comes first."""

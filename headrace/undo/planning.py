@@ -22,7 +22,8 @@ OPEN_TO_OWNER = 0o700
 
 Conflict = Literal[
     "it has been changed since",
-    "it changed in or after a call that was killed, so the change may be yours",
+    "its call was killed or ran beside another run's, so the change may be yours",
+    "another branch has been checked out since",
     "no copy of it was kept",
     "its folder is gone",
     "it holds files that the run did not make",
@@ -83,7 +84,7 @@ def _without(keep: Keep, state: State, chain: list[Edit]) -> tuple[State, Confli
         if state == old:
             continue
         if edit.unsure:
-            return state, "it changed in or after a call that was killed, so the change may be yours"
+            return state, "its call was killed or ran beside another run's, so the change may be yours"
         if state == new or (state is None and isinstance(old, Directory) != isinstance(new, Directory)):
             state = old  # Between a folder and a file, an interrupted undo leaves nothing.
         elif isinstance(state, Directory) and isinstance(new, Directory):

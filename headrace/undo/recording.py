@@ -3,10 +3,10 @@
 import logging
 import os
 import stat
-import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,11 +17,10 @@ from headrace.snapshots.caches import Scanner
 from headrace.snapshots.comparing import walk
 from headrace.snapshots.layers import Content, Directory, Item, Missing
 from headrace.undo.copying import Copier, content_of
+from headrace.undo.heads import head
 from headrace.undo.keeping import Edit, Keep, Seen, keeping
 
 log = logging.getLogger("headrace")
-
-_GIT_SECS = 10
 
 
 class _WithoutGit(Scanner):
@@ -36,17 +35,17 @@ class Recorder:
         self._data = data
         self._folder = os.fsencode(folder)
         self._lock = threading.Lock()
-        self._calls = 0
+        self._calls: Counter[str] = Counter()
         self._head = ""
         self._sight: _Sight | None = None
 
     def note(self, run: str, calls: int) -> None:
         """`calls` is 1 before a call and -1 after it. If the folder cannot be recorded, the call goes on without."""
         with self._lock:
-            was_in_call, self._calls = self._calls > 0, self._calls + calls
+            were_in_call, self._calls = self._calls, self._calls + Counter({run: calls})
             try:
                 with keeping(self._data) as keep:
-                    self._note(keep, run, was_in_call)
+                    self._note(keep, run, were_in_call)
             except (OSError, TooLargeError, SetupError) as error:
                 self._sight, why = None, str(error).rstrip(".")
                 log.warning("Run %s cannot be undone in full, since its folder cannot be recorded: %s.", run, why)
@@ -56,24 +55,25 @@ class Recorder:
     def catch_up(self, keep: Keep) -> None:
         """Record what a call did whose executor died."""
         if any(record.in_call and record.folder == self._folder for record in keep.records()):
-            self._look(keep, was_in_call=False)
+            self._look(keep, were_in_call=())
 
-    def _note(self, keep: Keep, run: str, was_in_call: bool) -> None:
-        self._look(keep, was_in_call)
+    def _note(self, keep: Keep, run: str, were_in_call: Collection[str]) -> None:
+        self._look(keep, were_in_call)
         record, now = keep.enrol(run, self._folder), head(os.fsdecode(self._folder))
-        if was_in_call and now != self._head:
+        if run in were_in_call and now != self._head:
             first = record.old_head if record.new_head == self._head else self._head
             record = record._replace(old_head=first, new_head=now)
         self._head = now
-        keep.update(record._replace(in_call=self._calls > 0))
+        keep.update(record._replace(in_call=run in self._calls, last_head=now))
 
-    def _look(self, keep: Keep, was_in_call: bool) -> None:
-        self._sight = self._sight or _Sight(keep, self._folder)
+    def _look(self, keep: Keep, were_in_call: Collection[str]) -> None:
+        if not (self._sight and keep.has_seen(self._folder)):  # The copies go when the folder's last run is pruned.
+            self._sight = _Sight(keep, self._folder)
         changes = self._sight.changes(keep)
         for record in keep.records():
             if record.in_call and record.folder == self._folder:
-                keep.add(record.run, _edits(changes, unsure=not was_in_call))
-                keep.update(record._replace(in_call=False))
+                keep.add(record.run, _edits(changes, unsure=list(were_in_call) != [record.run]))
+                keep.update(record._replace(in_call=record.run in self._calls))
 
 
 class _Sight:
@@ -126,13 +126,3 @@ def _edits(changes: dict[bytes, tuple[Item | None, Item | None]], *, unsure: boo
         old, new = (None if isinstance(side, Missing) else side for side in pair)
         if old != new and not (path + b"/").startswith(unseen):
             yield path, Edit(old, new, unsure)
-
-
-def head(folder: str) -> str:
-    """The commit and the branch, or nothing. This command runs no program that a repository's settings name."""
-    if (Path(folder) / ".git").exists():
-        with suppress(OSError, subprocess.SubprocessError):
-            command = ["git", "--git-dir=.git", "rev-parse", "HEAD", "--abbrev-ref", "HEAD"]
-            said = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=_GIT_SECS).stdout
-            return " ".join(said.decode(errors="replace").split())
-    return ""

@@ -13,6 +13,7 @@ from headrace.snapshots.layers import Content, Directory, Symlink
 from headrace.snapshots.reading import shown
 from headrace.snapshots.restoring import Parents, remove_in
 from headrace.undo.copying import lacks_copy
+from headrace.undo.heads import head, is_switched
 from headrace.undo.keeping import Edit, Keep, keeping, replaced_by_undo
 from headrace.undo.planning import BYTECODE, DRAFT, OPEN_TO_OWNER, Plan, look, plan
 from headrace.undo.recording import Recorder
@@ -33,7 +34,11 @@ def undo(data: Path, run: str, folder: str, *, skip: bool = False, force: bool =
     with keeping(data) as keep:
         Recorder(data, folder).catch_up(keep)
         edits = keep.edits(run, only_open=True)
-        made = plan(keep, folder, edits, force=force)
+        if is_switched(keep.enrol(run, os.fsencode(folder)).last_head, head(folder)) and not force:
+            # Also those that look undone here, so that they can still be taken back on the run's own branch.
+            made = Plan({}, {path: "another branch has been checked out since" for path in edits if edits[path]})
+        else:
+            made = plan(keep, folder, edits, force=force)
         if made.conflicts and not (skip or force):
             return Undone(made, is_done=False)
         aside = _set_aside(keep, folder, replaced_by_undo(data, run), made.steps)

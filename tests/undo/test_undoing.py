@@ -176,3 +176,47 @@ def test_a_merge_has_the_changes_of_both_sides_or_is_refused():
             assert result is None
     assert clean > 100
     assert merged(b"a\nx\nx\nx\nx\nb\n", b"a\nx\nx\nx\nb\n", b"a\nx\nx\nx\nmine\nx\nb\n") is None
+
+
+GIT = 'git() { command git -c user.name=T -c user.email=t@example.org "$@"; };'
+
+
+@pytest.mark.parametrize("top", [".", ".."])
+def test_nothing_is_undone_or_given_up_on_another_branch(folder, top):
+    folder.user(f"{GIT} git init -qb main {top}; git add .; git commit -qm One")
+    folder.call("echo new >new; rm binary")
+    folder.user(f"{GIT} git add .; git commit -qm Two; git checkout -qb other; git rm -q new; git commit -qm Three")
+    there = folder.state()
+    assert sorted(folder.undo().plan.conflicts) == [b"binary", b"new"]
+    folder.undo(skip=True)
+    assert folder.state() == there
+    folder.user("git checkout -q main")
+    assert sorted(folder.undo().plan.steps) == [b"binary", b"new"]
+
+
+def test_a_new_name_for_the_same_commit_is_not_another_branch(folder):
+    folder.user(f"{GIT} git init -qb main; git add .; git commit -qm One")
+    folder.call("rm binary")
+    folder.user("git checkout -qb other")
+    assert list(folder.undo().plan.steps) == [b"binary"]
+
+
+def test_of_two_runs_in_calls_at_once_neither_takes_the_others_changes_for_its_own(folder):
+    recorder = Recorder(folder.data, str(folder.path))
+    for run, calls, then in [("a", 1, ":"), ("b", 1, "touch either"), ("b", -1, "touch of-a"), ("a", -1, ":")]:
+        recorder.note(run, calls)
+        folder.user(then)
+    plans = [folder.undo(run).plan for run in "ab"]
+    assert [(list(each.steps), list(each.conflicts)) for each in plans] == [([b"of-a"], [b"either"]), ([], [b"either"])]
+
+
+def test_an_executor_that_outlives_a_prune_of_all_its_runs_copies_the_folder_again(folder, monkeypatch):
+    monkeypatch.setattr("headrace.undo.recording.is_settled", lambda *_: True)
+    before, recorder = folder.state(), Recorder(folder.data, str(folder.path))
+    for run, command in [("pruned", ":"), ("next", "rm binary")]:
+        forget(folder.data, ["pruned"])
+        recorder.note(run, 1)
+        folder.user(command)
+        recorder.note(run, -1)
+    folder.undo("next")
+    assert folder.state() == before
