@@ -17,11 +17,12 @@ from headrace.snapshots.patches import Side
 from headrace.snapshots.reading import shown
 from headrace.undo import undoing
 from headrace.undo.copying import lacks_copy
+from headrace.undo.heads import head
 from headrace.undo.keeping import Record, State, database, keeping
-from headrace.undo.recording import head
 
 _SHOWN_LINES = 200
 _SHOWN_PATHS = 50
+_ASIDE = "What you saved while a command ran counts as the run's. The files that were replaced or removed are in"
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -102,7 +103,7 @@ def undo(target: Target, run: str | None, skip: bool, force: bool) -> int:
     conflicts = {shown(path): why for path, why in sorted(done.plan.conflicts.items())}
     notes = [
         *([f"Some of its calls were not recorded, and are not undone: {record.gap}."] if record.gap else []),
-        *([f"The files that it replaced or removed are in {done.aside}"] if done.aside else []),
+        *([f"{_ASIDE} {done.aside}"] if done.aside else []),
         *(_of_commits(record) if done.is_done else []),
     ]
     named = _listed([f"  {path!r}: {why}" for path, why in conflicts.items()])
@@ -116,6 +117,8 @@ def undo(target: Target, run: str | None, skip: bool, force: bool) -> int:
     else:
         what = f"Took back {_count(undone, 'change')}" if undone else "There is nothing to undo"
         output.line(f"{what} of run {record.run} in {folder}.")
+        if undone:
+            output.line(_listed([f"  {path!r}" for path in undone]))
         for note in [f"These were left as they are:\n{named}"] * bool(conflicts) + notes:
             output.note(note)
     return 0 if done.is_done else 1
