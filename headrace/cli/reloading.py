@@ -1,7 +1,6 @@
 """`up --reload`: publish the agent's folder whenever it changes, and host each revision's code while turns need it."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -46,6 +45,7 @@ class Reloader:
         self._data = target.data_folder
         self._load_agent = load_agent
         self._clock = clock
+        self._variables = env_file.read(self._folder).values
         self._names = [Path(each).name for each in project.controls(self._folder, ())]
         self._hosts: list[_Host] = []
         """The first is among the actors that `up` has started."""
@@ -85,8 +85,9 @@ class Reloader:
             before = self.agent.revision
             try:
                 await self._reload(client, options, kinds, {Path(path) for _, path in changes})
-            except (HeadraceError, OSError) as error:
-                output.error(f"{error}\nNot reloaded: new turns still get revision {before.id}.")
+            except Exception as error:  # The author's code has run, and nothing that it raises may end `up`.
+                problem = error if isinstance(error, HeadraceError) else f"{type(error).__name__}: {error}"
+                output.error(f"{problem}\nNot reloaded: new turns still get revision {before.id}.")
                 has_failed = True
                 continue
             revision = self.agent.revision
@@ -156,8 +157,7 @@ class Reloader:
         known = [part for each in self._first.tree() for part in _given_secrets(each.revision.config)]
         if any(part not in known for each in agent.tree() for part in _given_secrets(each.revision.config)):
             yield "an endpoint or MCP server that gets a secret"
-        values = env_file.read(self._folder).values
-        if values != {name: os.environ.get(name) for name in env_file.exported}:
+        if env_file.read(self._folder).values != self._variables:
             yield env_file.NAME
 
     async def _let_go(self, client: Client) -> None:

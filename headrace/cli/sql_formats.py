@@ -64,7 +64,7 @@ def as_parquet(rows: Rows) -> bytes:
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else encode(value).decode()
+    return value if isinstance(value, str) else inert_json(encode(value).decode())
 
 
 def _cell(value: object, limit: int | None) -> str:

@@ -44,6 +44,8 @@ class Line(ABC):
         """The folder that the run works in, if it works in place."""
         self.cursor = START
         """How far the run had come when the chat took it up."""
+        self.unfinished: str | None = None
+        """The task whose turn was then in progress."""
         self.is_open = False
         """Whether the run exists. Until it does, its id is that of its first task to come."""
         self._first_task_id = token_hex(12)
@@ -86,8 +88,9 @@ class Line(ABC):
         self._first_task_id = token_hex(12)
         self.run, self.cursor, self.is_open = ids.new_run_id(self._first_task_id), START, False
 
-    def _take_up(self, run: str, cursor: str) -> None:
-        self.run, self.cursor, self.is_open = run, cursor, True
+    def take_up(self, run: Run) -> None:
+        self.run, self.cursor, self.is_open = run.id, str(run.seq), True
+        self.unfinished = run.turn.task.task_id if run.turn else None
 
 
 class OwnLine(Line):
@@ -100,7 +103,6 @@ class OwnLine(Line):
         self._stack = AsyncExitStack()
         self._actors: Actors | None = None
         if resumed:
-            self._take_up(resumed.run, resumed.cursor)
             kept, written = resumed.agent.revision.config, read_config(target.agent)
             model = kept.model if kept.model != written.model else request.model
             autonomy = kept.autonomy if kept.autonomy != written.autonomy else request.autonomy
@@ -158,12 +160,10 @@ class OwnLine(Line):
 class SharedLine(Line):
     """The actors are those of a deployment that is up."""
 
-    def __init__(self, target: Target, client: Client, request: Request, agent: str, resumed: Run | None) -> None:
+    def __init__(self, target: Target, client: Client, request: Request, agent: str) -> None:
         super().__init__(target, client, request)
         self._agent = agent
         self._seen = Run(self.run)
-        if resumed:
-            self._take_up(resumed.id, str(resumed.seq))
 
     async def revision(self) -> Revision:
         return await self.client.deployment.index.revision((await self.client.agents())[self._agent])
@@ -204,28 +204,32 @@ async def open_line(target: Target, client: Client, request: Request, connect: b
     request.check()
     if request.words and not request.resume:
         raise UsageError('`chat` takes a run only with --resume. For one task, there is: headrace run "TEXT".')
-    agent = (to and files.as_name(to)) or target.agent_name if connect else None
-    run = None
-    if request.resume:
-        named = request.words[0] if request.words else await _latest(target, client, request, connect, agent)
-        run, entries = await load(client.deployment, named)
-        if parent := parent_of(entries):
-            raise UsageError(f"Run {run.id} is a child of run {parent}. Name that one.")
-        if run.retired or not isinstance(opening := entries[0].body, Submitted):
-            raise UsageError(f"Run {run.id} takes no more messages. Leave out --resume.")
-        if last_private_task(run.id, entries):
-            if connect:
-                raise UsageError(f"Run {run.id} has actors of its own. Leave out --connect and --to.")
-            return OwnLine(target, client, request, await old_run(client, target, replace(request, words=[run.id])))
-        agent = opening.plan.agent
-    elif not connect:
-        return OwnLine(target, client, request, None)
+    agent = (files.as_name(to) if to else target.agent_name) if connect else None
+    if not request.resume:
+        return await _shared(target, client, request, agent) if connect else OwnLine(target, client, request, None)
+    named = request.words[0] if request.words else await _latest(target, client, request, connect, agent)
+    run, entries = await load(client.deployment, named)
+    if parent := parent_of(entries):
+        raise UsageError(f"Run {run.id} is a child of run {parent}. Name that one.")
+    if run.retired or not isinstance(opening := entries[0].body, Submitted):
+        raise UsageError(f"Run {run.id} takes no more messages. Leave out --resume.")
+    if not last_private_task(run.id, entries):
+        line = await _shared(target, client, request, opening.plan.agent)
+    elif connect:
+        raise UsageError(f"Run {run.id} has actors of its own. Leave out --connect and --to.")
+    else:
+        line = OwnLine(target, client, request, await old_run(client, target, replace(request, words=[run.id])))
+    line.take_up(run)
+    return line
+
+
+async def _shared(target: Target, client: Client, request: Request, agent: str | None) -> Line:
     given = {"--model": request.model, "--workspace": request.workspace, "--sandbox": request.sandbox}
     given |= {"--autonomy": request.autonomy, "--move": "yes" if request.move else None}
     if clash := next((name for name, value in given.items() if value), None):
         raise UsageError(f"{clash} is for actors that the chat hosts, and these are a deployment's. Leave it out.")
     agents = list(await client.agents())
-    return SharedLine(target, client, request, agent or (agents[0] if len(agents) == 1 else ""), run)
+    return SharedLine(target, client, request, agent or (agents[0] if len(agents) == 1 else ""))
 
 
 async def _latest(target: Target, client: Client, request: Request, connect: bool, agent: str | None) -> str:

@@ -57,10 +57,13 @@ class Session:
             for body in past[starts[-_REPLAYED_TURNS:][0] :]:
                 if not isinstance(body, Reported):
                     self.terminal.view.add(run.id, body)
-            output.line()
+                elif body.result.state != "waiting":
+                    output.line()
         self._shown_changes = set(await self.changes() if line.workspace else ())
-        if run.turn:
-            await self._attend(run.turn.task.task_id)
+        if line.unfinished:
+            await self._attend(line.unfinished)
+        if self.terminal:
+            output.line()
 
     async def say(self, text: str, command: Command | None = None) -> None:
         with self.terminal.busy() if self.terminal else nullcontext():

@@ -113,4 +113,6 @@ def test_a_deployments_agent_streams_into_the_scrollback_and_answers_a_pipe(cli,
     assert piped.stdout == "**Heard** 3.\n**Heard** 1.\n"
     assert "headrace answer" in piped.stderr
     assert "\x1b" not in piped.stderr
+    waiting = Terminal(cli, "chat", "--resume", re.search(r"--resume (\w+)", piped.stderr)[1])
+    assert waiting.prompts("Answer:").type("Quite.\r").shows("Got 1 words: Quite.").type("\x04").status() == 0
     assert json.loads(cli("chat", "--to", "Helper", "--json", input="Hi.").stdout)["response"] == "**Heard** 1."
