@@ -162,7 +162,7 @@ async def restart(server):
 async def election(server):
     """The connections stay, and nothing answers on them."""
     server.process.send_signal(signal.SIGSTOP)
-    await asyncio.sleep(3.2)  # The outage itself.
+    await asyncio.sleep(3.4)  # The outage itself.
     server.process.send_signal(signal.SIGCONT)
 
 
