@@ -208,6 +208,7 @@ class _Held:
 class _Pull:
     messages: int
     until: float
+    answer_due: float
 
 
 class _Feed:
@@ -272,7 +273,7 @@ class _Feed:
         room = (min(room, self._queue.room()) if self._queue.room else room) - asked
         if room > asked and self._held_bytes < _HELD_BYTES and self._subscription and self._bus.connection.is_connected:
             self._answer_due = min(self._answer_due, now + _SILENCE_SECS)
-            self._pulls.append(_Pull(room, now + _PULL_SECS - _PULL_OVERLAP_SECS))
+            self._pulls.append(_Pull(room, now + _PULL_SECS - _PULL_OVERLAP_SECS, now + _SILENCE_SECS))
             request = b'{"batch":%d,"expires":%d,"max_bytes":%d}' % (room, _PULL_SECS * 10**9, self._bus.pull_bytes)
             queue = self._queue
             await self._bus.send(f"$JS.API.CONSUMER.MSG.NEXT.{queue.stream}.{queue.name}", request, self._inbox)
@@ -328,6 +329,8 @@ class _Feed:
         self._answer_due = math.inf
         if code := status(message):
             why = (message.headers or {}).get("Description", "")
+            if code == "408":
+                self._await_standing_pull()
             if "MaxBytes" in why and self._pulls:
                 self._pulls.popleft()
                 await self.pull()
@@ -341,7 +344,13 @@ class _Feed:
             self._pulls[0].messages -= 1
             if not self._pulls[0].messages:
                 self._pulls.popleft()
+        self._await_standing_pull()
         await self.take(message)
+
+    def _await_standing_pull(self) -> None:
+        """Otherwise a silence that begins now would count only from the next pull."""
+        if self._pulls and self._pulls[-1].until > monotonic():
+            self._answer_due = self._pulls[-1].answer_due
 
     async def take(self, message: Msg, *, adopted: bool = False) -> None:
         stored, deliveries, consumer_seq, _ = delivered(message)
