@@ -91,7 +91,7 @@ async def trigger_schedule(caller: Caller, name: str, body: ManualTrigger) -> Fi
     "/schedules/{name}/external",
     open=True,
     statuses=(202,),
-    errors=("unauthorized", "invalid_request", "unknown_schedule", "key_reused", "internal_error", "unavailable"),
+    errors=("unauthorized", "unknown_schedule", "key_reused", "internal_error", "unavailable"),
 )
 async def trigger_from_outside(caller: Caller, name: str, body: ExternalTrigger) -> Triggered:
     """Fire a schedule with its own bearer token, or as `authorize_trigger` allows. The API's token does not count."""

@@ -40,8 +40,8 @@ def written(api):
     return api.do("/runs", text="write a page")["run_id"]
 
 
-def test_all_but_health_and_outside_triggers_needs_the_token(api):
-    assert {route.path for route in ROUTES if route.open} == {"/health", "/schedules/{name}/external"}
+def test_all_but_health_signing_in_and_outside_triggers_needs_the_token(api):
+    assert {route.path for route in ROUTES if route.open} == {"/health", "/sessions", "/schedules/{name}/external"}
     with httpx.Client(base_url=api.base_url, trust_env=False) as stranger:
         assert stranger.get("/health").json() == {"status": "ok", "troubles": {}}
         for route in (route for route in ROUTES if not route.open):
@@ -367,7 +367,7 @@ def test_the_manual_has_every_route_and_code():
 @pytest.mark.timeout(0 if EXAMPLES else 240)
 def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_document(api, tmp_path):
     """With HEADRACE_TEST_EXAMPLES, that many for each route, every boundary case, and a fresh seed."""
-    run = api.do("/runs", text="write")
+    run = api.do("/runs", text="write", address="fuzzed")
     begun = api.read(f"/runs/{run['run_id']}")["turns"][0]["started_at"]
     (tmp_path / "openapi.json").write_text(json.dumps(api.read("/openapi.json")))
     (tmp_path / "schemathesis.toml").write_text(
@@ -377,8 +377,13 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_document(a
         run_id = "{run["run_id"]}"
         "path.task_id" = "{run["task_id"]}"
         "path.name" = "build"
+        "path.call_id" = "1.1"
+        "path.address" = "fuzzed"
         follow = false
         wait_secs = 0
+        [[operations]]
+        include-operation-id = "read_file"
+        parameters = {{"query.path" = "page.html"}}
         [[operations]]
         include-operation-id = "trigger_from_outside"
         headers = {{Authorization = "Bearer {BUILD_TOKEN}"}}
