@@ -69,7 +69,9 @@ def test_losing_a_leader_under_load_loses_no_task_and_repeats_no_command(cli, mo
         actors = []
         for name in "ab":
             cli.env |= cluster.keyed.env("up")
-            actors += [cli.spawn("actor", "supervisor,model,host,scheduler", "--agent", agent, "--model", "openai/scripted")]
+            actors += [
+                cli.spawn("actor", "supervisor,model,host,scheduler", "--agent", agent, "--model", "openai/scripted")
+            ]
             cli.env |= cluster.keyed.env("executor-default")
             actors += [cli.spawn("actor", "executor", "--agent", agent, "--data", tmp_path / name)]
         for process in actors:
