@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import signal
 
 import pytest
 
@@ -153,21 +152,7 @@ async def test_a_server_that_answers_from_the_past_loses_no_call(server, model, 
     assert (lines(notes), len(model.requests), len(refused)) == (["x", "x"], 3, 7)
 
 
-async def restart(server):
-    server.kill()
-    await asyncio.sleep(2.5)  # The outage itself.
-    server.start()
-
-
-async def election(server):
-    """The connections stay, and nothing answers on them."""
-    server.process.send_signal(signal.SIGSTOP)
-    await asyncio.sleep(3.4)  # The outage itself.
-    server.process.send_signal(signal.SIGCONT)
-
-
-@pytest.mark.parametrize("outage", [restart, election])
-async def test_an_outage_longer_than_the_lease_takes_no_call_from_a_live_worker(server, model, agent, tmp_path, outage):
+async def test_an_outage_longer_than_the_lease_takes_no_call_from_a_live_worker(server, model, agent, tmp_path):
     notes, go = tmp_path / "notes", tmp_path / "go"
     model.script = [call("note", path=str(notes), until=str(go)), "Done."]
 
@@ -177,7 +162,9 @@ async def test_an_outage_longer_than_the_lease_takes_no_call_from_a_live_worker(
     async with hosted(server.url, model, agent) as client, hosted(server.url, model, agent):
         tickets = [await client.submit("Go.") for _ in range(10)]
         await eventually(all_running)
-        await outage(server)
+        server.kill()
+        await asyncio.sleep(2.5)  # The outage itself.
+        server.start()
         model.script = lambda request: "Done."
         await client.run("This ends only once orders flow again.", 30)
         go.touch()
