@@ -16,7 +16,7 @@ from headrace.cli.waiting import Waiter
 from headrace.client import Client, Ticket
 from headrace.client.stalls import Lookout
 from headrace.client.tasks import publish
-from headrace.errors import UsageError
+from headrace.errors import PrunedError, UsageError
 from headrace.messages.base import encode
 from headrace.messages.wire import Result, Task, Usage
 
@@ -98,20 +98,24 @@ async def note_if_nothing_is_up(target: Target, client: Client) -> None:
 async def print_results(target: Target, client: Client, tickets: Sequence[Ticket]) -> int:
     """As JSON Lines in the tickets' order, each as soon as those before it are there."""
     waiter, progress = Waiter(client, target), Progress("Finished", len(tickets))
-    early: dict[int, Result] = {}
+    early: dict[int, Result | None] = {}
     states: Counter[str] = Counter()
     statuses, usage = set(), Usage()
 
     async def collect(position: int) -> None:
         nonlocal usage
-        early[position] = await waiter.wait(tickets[position])
-        while result := early.pop(states.total(), None):
+        try:
+            early[position] = await waiter.wait(tickets[position])
+        except PrunedError:
+            early[position] = None
+        while (turn := states.total()) in early:
             if output.stdout.isatty():
                 progress.erase()
-            output.json(result)
-            states[result.state] += 1
-            statuses.add(exit_status(result))
-            usage += result.usage
+            result = early.pop(turn)
+            output.json(result or {"task_id": tickets[turn].task_id, "state": "pruned"})
+            states[result.state if result else "pruned"] += 1
+            statuses.add(exit_status(result) if result else 2)
+            usage += result.usage if result else Usage()
 
     await for_each(range(len(tickets)), collect, progress)
     output.note(f"{', '.join(f'{count:,} {state}' for state, count in sorted(states.items()))}; {cost(usage)}")

@@ -58,7 +58,7 @@ class _Prune:
 
     async def _choose(self) -> list[list[Seen]]:
         """In turns from each shard, since a stream syncs one write at a time."""
-        queued, by_shard = await awaited(self._deployment), []
+        queued, by_shard = await awaited(self._deployment) | await records.undelivered(self._deployment), []
         for shard in range(self._deployment.names.shards):
             runs = await survey(self._deployment, shard)
             by_shard.append(self._choice.families(runs, self._now, queued))

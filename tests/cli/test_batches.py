@@ -4,7 +4,7 @@ import pytest
 
 from headrace import BlockingClient, Client
 from headrace.testing import Raw, call
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, wait_for
 
 MODEL = ("--model", "openai/scripted")
 UP = ("up", "--without", "executor", *MODEL)
@@ -47,6 +47,11 @@ def test_a_batch_can_be_sent_again_keeps_equal_lines_apart_and_is_retried_in_bul
     (retried,) = documents(cli("retry", "--batch", batch, "--wait"))
     assert (retried["run_id"], retried["response"]) == (first[2]["run_id"], "Better.")
     assert [result["run_id"] for result in documents(cli("retry", "--state", "failed", "--wait"))] == [other.run_id]
+
+    wait_for(lambda: client.prune(0).runs)
+    write(batch, {"text": "own", "task_id": "mine"}, "later")
+    pruned, later = documents(cli("submit", "--batch", batch, "--wait", status=2))
+    assert (pruned, later["response"]) == ({"task_id": "mine", "state": "pruned"}, "Better.")
 
 
 def test_every_line_is_checked_before_any_is_sent(cli, client, tmp_path):

@@ -256,19 +256,22 @@ async def test_what_a_consumer_or_a_bridge_has_yet_to_handle_stays(url, model, a
     async with hosted(url, model, agent) as client:
         bus, names = client.deployment.bus, client.deployment.names
         reading = await client.connection.jetstream().pull_subscribe(names.results, "mine")
-        run = (await client.run("Go.", 30)).run_id
+        await client.connection.jetstream().pull_subscribe(names.results, "bridge~down")
+        run, unsent = [(await client.run("Go.", 30)).run_id for _ in range(2)]
+        await client.run("Go.", 30, reply_to="down:channel")
         await bus.create_stream(streams.bridge(names, "slack"))
         reply, asked = b'{"result":{"run_id":"%b"}}' % run.encode(), b'{"run":"%b"}' % run.encode()
         going = {"in.t.old": b"{}", "out.l.result.sent": reply, "asked.k": asked, f"failed.{run}.k": b"{}"}
         going |= {f"origin.{run}": b"{}", f"pushed.{run}": b"{}"}
         staying = {"out.l.post.k": b"{}", "memo.k": b"{}", "thread.t": asked, "asked.other": b'{"run":"other"}'}
         positions = dict.fromkeys(("at.in.t", "at.out.l"), b'{"done":%d}' % (len(going) + len(staying)))
-        staying |= positions | {"in.t.new": b"{}", "out.l.result.unsent": reply}
+        staying |= positions | {"in.t.new": b"{}", "out.l.result.unsent": reply.replace(run.encode(), unsent.encode())}
         for key, record in (going | staying).items():
             await bus.publish(names.bridge("slack", key), record)
 
         report = await prune_all(client)
-        assert (report.results, report.unread_results, report.bridge_records) == (0, 1, 5)
+        assert (ids_of(report), report.results, report.unread_results, report.bridge_records) == ({run}, 0, 1, 5)
+        await client.connection.jetstream().delete_consumer(names.result_stream, "bridge~down")
         await (await reading.fetch(1))[0].ack_sync()
         monkeypatch.setattr("headrace.pruning.records.REDELIVERY_SECS", 0)
 
