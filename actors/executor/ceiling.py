@@ -72,6 +72,13 @@ def grant(wish: SandboxPolicy, ceiling: SandboxPolicy) -> Grant:
         ),
         *(f"the credential {name}" for name, each in wish.credentials.items() if ceiling.credentials.get(name) != each),
         *(
+            f"the credential {name} outside setup"
+            for name, each in wish.credentials.items()
+            if ceiling.credentials.get(name) == each
+            and each.hosts.among(wish.allow_hosts)
+            and not each.hosts.among(ceiling.allow_hosts)
+        ),
+        *(
             f"the variable {name}"
             for name, value in wish.env.items()
             if has_reference(value) and ceiling.env.get(name) != value

@@ -117,3 +117,13 @@ def test_a_bare_executor_says_what_it_refused_and_takes_its_ceiling_from_the_glo
     assert model.requests[-1].texts("tool")[-1].startswith("17 ***\n[This run works without what its executor")
     stored = [file for file in tmp_path.glob("store-*/**/*") if file.is_file()]
     assert stored and not any(b"only-for-commands" in file.read_bytes() for file in stored)
+
+
+@pytest.mark.parametrize("listed", ["a.test", "*.test"])
+def test_an_open_network_does_not_open_a_setup_credential_to_commands(listed):
+    for_setup = {"setup_hosts": ("a.test",), "credentials": {"key": KEY}}
+    ceiling = SandboxPolicy(deny_network=False, **for_setup)
+    assert (
+        "the credential key outside setup" in grant(SandboxPolicy(allow_hosts=(listed,), **for_setup), ceiling).refusal
+    )
+    assert not grant(SandboxPolicy(allow_hosts=("b.test",), **for_setup), ceiling).refusal
