@@ -62,6 +62,26 @@ class _Marker(Data, frozen=True):
         return ours.replaces is not None and ours.replaces.continues(files)
 
 
+class _Stoppable:
+    """A part of shielded work that needs no thread, and so can end with its call. The rest of that work then does."""
+
+    def __init__(self, action: Action) -> None:
+        self._action = action
+        self._running: asyncio.Future[object] | None = None
+        self._is_stopped = False
+
+    async def __call__(self) -> None:
+        if self._is_stopped:
+            raise asyncio.CancelledError
+        self._running = asyncio.ensure_future(self._action())
+        await self._running
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        if self._running:
+            self._running.cancel()
+
+
 class Copies:
     def __init__(self, folders: Folders, shelf: Shelf, undoable: bool = True, leaf: ReadLeaf | None = None) -> None:
         self._folders = folders
@@ -89,8 +109,12 @@ class Copies:
             if in_place:
                 await self._alone(run, lambda: self._make_private(run))
             else:
-                changes = not order.replay_safe
-                marker = await self._alone(run, lambda: self._ready(run, workspace, changes, end_jobs, clone))
+                changes, cloning = not order.replay_safe, _Stoppable(clone) if clone else None
+                try:
+                    marker = await self._alone(run, lambda: self._ready(run, workspace, changes, end_jobs, cloning))
+                finally:
+                    if cloning:
+                        cloning.stop()
         except (OSError, tarfile.TarError, DamagedError, SetupError) as error:
             return Failed(order.call, "workspace_failed", f"The run's workspace could not be made: {error}")
         if in_place:

@@ -45,7 +45,7 @@ class Setups:
         self._folders = folders
         self._specs = specs
         self._link = link
-        self._cache = SetupCache(folders.data / "setups")
+        self._cache = SetupCache(folders.data)
         self._running = KeyedLock()
 
     async def before(
@@ -70,8 +70,10 @@ class Setups:
         perform = partial(self._link.perform, cell, spec, timeout_secs=policy.setup_timeout_secs, show=job.live.write)
         job.live.write(f"[Cloning {workspace.start.repository}]\n")
         try:
-            answer = await perform(wire.Command(_cloning(workspace.start)))
-            await perform(wire.Close())
+            try:
+                answer = await perform(wire.Command(_cloning(workspace.start)))
+            finally:
+                await perform(wire.Close())
         except SandboxLostError:
             raise SetupError("The sandbox process died while it cloned the repository.") from None
         if isinstance(answer, wire.Refused):

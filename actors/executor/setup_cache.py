@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import os
 import stat
+import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from headrace.messages.base import encode
 from headrace.snapshots.restoring import remove
 
 MAX_ENTRIES = 16
+MAX_UNUSED_SECS = 30 * 24 * 3600
 MAX_INPUT_BYTES = 64 << 20
 _WAIT_SECS = 0.05
 
@@ -57,8 +59,8 @@ class Entry:
 
 
 class SetupCache:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, data: Path) -> None:
+        self._folder = data / "setups"
 
     @asynccontextmanager
     async def entry(self, recipe: object, inputs: Inputs) -> AsyncIterator[Entry]:
@@ -69,7 +71,7 @@ class SetupCache:
             with ExitStack() as held:
                 if self._hold(entry, held):
                     os.utime(entry.folder)
-                    await asyncio.to_thread(self._evict)
+                    await asyncio.to_thread(self.evict)
                     yield entry
                     return
             await asyncio.sleep(_WAIT_SECS)
@@ -83,10 +85,11 @@ class SetupCache:
                 return os.path.samestat(os.fstat(fd), entry.folder.stat()) and (entry.is_built or not was_built)
         return False
 
-    def _evict(self) -> None:
+    def evict(self) -> None:
         with suppress(FileNotFoundError):
-            for folder in sorted(self._folder.iterdir(), key=os.path.getmtime)[:-MAX_ENTRIES]:
-                remove_if_free(folder, first="built")
+            for place, folder in enumerate(sorted(self._folder.iterdir(), key=os.path.getmtime, reverse=True)):
+                if place >= MAX_ENTRIES or folder.stat().st_mtime < time.time() - MAX_UNUSED_SECS:
+                    remove_if_free(folder, first="built")
 
 
 def read_inputs(workspace: Path, names: Iterable[str]) -> Inputs:

@@ -18,6 +18,7 @@ from headrace import ids, subjects
 from headrace.actors.executor.copies import saved_here
 from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.holds import if_unused
+from headrace.actors.executor.setup_cache import SetupCache
 from headrace.errors import HeadraceError, UnavailableError
 from headrace.messages.retention import Pruned, Release
 from headrace.sandbox_agents.tree.scanning import TooLargeError
@@ -87,6 +88,7 @@ class Tidier:
             with _excused(run):
                 await self._discard(run, ripe_fate)
         await asyncio.to_thread(self._empty_trash)
+        await asyncio.to_thread(SetupCache(self._folders.data).evict)
 
     async def _rounds(self) -> None:
         while True:

@@ -4,9 +4,11 @@ import gzip
 import io
 import os
 import shutil
+import socket
 import subprocess
 import tarfile
 
+import psutil
 import pytest
 import tomlkit
 
@@ -16,6 +18,7 @@ from headrace.client.folders import pack_folder
 from headrace.errors import UsageError
 from headrace.snapshots import archives
 from headrace.testing import call
+from tests.support.waiting import PATIENCE_SECS, wait_for
 from tests.support.web import web  # noqa: F401
 
 # ruff: noqa: F811
@@ -64,6 +67,43 @@ def test_a_repository_is_sent_whole_without_its_secrets(tmp_path, sent):
     assert not [name for name, content in files.items() if b"SECRET" in content]
     said = sh(tmp_path / "copy", "git fsck; git log --format=%s; git status --short; git remote get-url origin")
     assert said == "One\n?? src/\nhttps://example.org/r.git\n"
+
+
+def test_only_what_branches_tags_and_the_index_reach_is_sent_and_no_staged_secret(tmp_path):
+    sh(
+        tmp_path / "sent",
+        """git init -qb trunk; echo a >a; git add .; git commit -qm One; git tag -am Tag v1
+        echo SECRET-amended >b; git add b; git commit -qm Two; echo b >b; git commit -qam Two --amend
+        echo SECRET-stashed >.env; git stash -uq; echo SECRET-unstaged >.env; git add .env; git reset -q
+        echo SECRET-staged >.env; echo staged >c; git add .; git checkout -q --detach""",
+    )
+    unpacked(tmp_path / "sent", tmp_path / "copy")
+    assert not sh(tmp_path / "copy", "git cat-file --batch-all-objects --batch | grep -a SECRET || :")
+    said = sh(tmp_path / "copy", "git fsck; git log --format=%s trunk; git tag; git status --short; git show :c")
+    assert said == "Two\nOne\nv1\nA  c\nstaged\n"
+
+
+@pytest.mark.parametrize("how", ["--depth 1 file://$PWD", "--filter=blob:none file://$PWD", "--shared ."])
+def test_a_clone_that_lacks_or_borrows_objects_is_sent(tmp_path, how):
+    sh(
+        tmp_path / "origin",
+        f"""git init -qb trunk; git config uploadpack.allowFilter true
+        for word in One Two; do echo $word >a; git add a; git commit -qm $word; done; git clone -q {how} ../sent""",
+    )
+    unpacked(tmp_path / "sent", tmp_path / "copy")
+    shutil.rmtree(tmp_path / "origin")
+    assert sh(tmp_path / "copy", "git fsck; git status --short; git show origin/HEAD:a") == "Two\n"
+
+
+def test_a_repository_with_no_commit_is_sent_and_headraces_own_folders_are_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADRACE_HOME", str(tmp_path / "sent/home"))
+    sh(
+        tmp_path / "sent",
+        """git init -qb trunk; mkdir -p home one/nats two/executor nats; ln -s id two/executor/home
+        touch home/config.toml one/nats/server.lock two/secret nats/server.conf""",
+    )
+    unpacked(tmp_path / "sent", tmp_path / "copy")
+    assert sh(tmp_path / "copy", "ls; git status --short --branch") == "nats\n## No commits yet on trunk\n?? nats/\n"
 
 
 @pytest.mark.parametrize("around", ["", "git init -q; echo sent >.gitignore"])
@@ -175,6 +215,25 @@ def test_a_repository_is_cloned_in_the_sandbox_from_listed_hosts(headrace_stack,
     web.requests.clear()
     assert "`setup_hosts`" in cloned(web.other).error
     assert not web.requests
+
+
+def test_a_cancel_ends_a_clone(headrace_stack, make_agent, web):
+    def is_cloning():
+        return any(f"http://{host}/r.git" in (each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]))
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(PATIENCE_SECS)
+        host = f"site.test:{silent.getsockname()[1]}"
+        settings = tomlkit.dumps({"sandbox": {"setup_hosts": web.listed(host)}})
+        client = headrace_stack(echo, make_agent({"headrace.toml": settings})).client
+        ticket = client.submit("true", start=f"http://{host}/r.git")
+        with silent.accept()[0] as cloning:
+            cloning.settimeout(PATIENCE_SECS)
+            assert cloning.recv(4096).startswith(b"GET /r.git")
+            assert is_cloning()
+            client.cancel(client.run_id(ticket))
+            wait_for(lambda: not is_cloning())
+        assert client.wait(ticket).state == "cancelled"
 
 
 def test_the_commands_take_a_folder(cli, model, tmp_path):

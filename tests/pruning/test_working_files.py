@@ -1,6 +1,7 @@
 """`[retention]`, and the command."""
 
 import asyncio
+import os
 
 import pytest
 
@@ -149,3 +150,13 @@ def test_the_command_works_when_the_embedded_servers_disk_has_no_byte_left(cli, 
         report = cli.json("prune", "--older-than", "0", "--grace", "0", "--yes", "--data", disk.path)
         assert (len(report["runs"]), report["size_bytes"] > 3_000_000, kept(disk.seen)) == (1, True, set())
         cli("submit", "true", "--wait", "--data", disk.path)
+
+
+@pytest.mark.asyncio
+async def test_a_setup_that_has_long_been_unused_leaves_the_cache(url, model, tmp_path):
+    for name in ("old", "recent"):
+        (tmp_path / "setups" / name / "build").mkdir(parents=True)
+    os.utime(tmp_path / "setups/old", (0, 0))
+    async with hosted(url, model) as client:
+        await tidy_folder(client.deployment, tmp_path)
+    assert [path.name for path in (tmp_path / "setups").iterdir()] == ["recent"]
