@@ -15,7 +15,8 @@ x-node: &node
 
 x-actor: &actor
   extends: { file: base.yaml, service: headrace }
-  environment: *servers
+  environment: { <<: *servers, HEADRACE_MONITOR: "0.0.0.0:9464" }
+  healthcheck: { test: [CMD, headrace, health], interval: 15s, timeout: 10s, retries: 2, start_period: 1m }
   depends_on: { publish: { condition: service_completed_successfully } }
   deploy: { replicas: 2 }
 

@@ -21,7 +21,8 @@ services:
 
   headrace:
     extends: { file: base.yaml, service: with-agent }
-    environment: *server
+    environment: { <<: *server, HEADRACE_MONITOR: "0.0.0.0:9464" }
+    healthcheck: { test: [CMD, headrace, health], interval: 15s, timeout: 10s, retries: 2, start_period: 1m }
     env_file: [{ path: model.env, required: false }]
     secrets: [{ source: up, target: key }]
     volumes: [data:/var/lib/headrace]

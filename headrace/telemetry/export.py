@@ -21,7 +21,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
 from opentelemetry.sdk.trace.id_generator import IdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags
 from opentelemetry.util.types import AttributeValue
 
@@ -70,7 +70,8 @@ class Pipeline:
         atexit.register(self._at_exit)
 
     def samples(self, trace_id: int, parent: Parent | None) -> bool:
-        return self._sampler.should_sample(context_of(parent), trace_id, "invoke_agent").decision.is_sampled()
+        decision = self._sampler.should_sample(context_of(parent), trace_id, "invoke_agent").decision
+        return decision is Decision.RECORD_AND_SAMPLE
 
     def emit(
         self,
