@@ -14,7 +14,7 @@ pytest_plugins = ["headrace.testing.fixtures"]
 def own_environment(monkeypatch, tmp_path_factory):
     """No test finds the developer's keys, server or home folder."""
     for name in os.environ:
-        if re.match(r"HEADRACE_(?!TEST_)|NATS_|OPENAI_|ANTHROPIC_|.*_API_KEY$", name):
+        if re.match(r"HEADRACE_(?!TEST_)|NATS_|OTEL_|OPENAI_|ANTHROPIC_|.*_API_KEY$", name):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HEADRACE_HOME", str(tmp_path_factory.mktemp("home")))
 
