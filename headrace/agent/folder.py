@@ -116,6 +116,7 @@ def _load(source: Source, place: _Place) -> tuple[str, LoadedAgent]:
             raise SetupError(f"`self_review` adds a child agent called {REVIEWER}. Rename yours.")
         specs = _specs(source, config, tools, children)
         beside = {child.name: only_reads(child) for child in from_sheets}
+        specs += tuple(builtin.child_spec(name, "") for name in beside if name in config.pipeline + config.parallel)
         specs = tuple(in_same_workspace(spec, beside[spec.name]) if spec.name in beside else spec for spec in specs)
         children += reviewers
         scripts += [script for _, child in children for script in child.scripts]

@@ -1,9 +1,15 @@
 """Arguments and options that several commands have."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+
+def _one_of(metavar: str, *words: str) -> Any:
+    listed = ", ".join(f"`{word}`" for word in words[:-1])
+    return Option(metavar=metavar, help=f"{listed} or `{words[-1]}`.", autocompletion=lambda: list(words))
+
 
 RunId = Annotated[str, Argument(metavar="RUN")]
 RunIds = Annotated[list[str] | None, Argument(metavar="[RUN]...")]
@@ -24,7 +30,5 @@ InState = Annotated[
 ]
 OfAgent = Annotated[str | None, Option(metavar="NAME", help="Only this agent's runs; by default those of --agent.")]
 Model = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="In place of the agent's own model.")]
-Sandbox = Annotated[str | None, Option(metavar="BACKEND", help="`default`, `container`, `microsandbox` or `local`.")]
-Autonomy = Annotated[
-    str | None, Option(metavar="PRESET", help="`ask`, `conservative`, `balanced`, `auto-accept` or `yolo`.")
-]
+Sandbox = Annotated[str | None, _one_of("BACKEND", "default", "container", "microsandbox", "local")]
+Autonomy = Annotated[str | None, _one_of("PRESET", "ask", "conservative", "balanced", "auto-accept", "yolo")]

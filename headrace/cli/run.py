@@ -2,11 +2,12 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from headrace import ids, subjects
-from headrace.actors import Options, serve
+from headrace.actors import Actors, Options, serve
 from headrace.actors.intake import admit, with_start_staged
 from headrace.actors.model import check_model
 from headrace.agent.builtin import GENERAL_NAME
@@ -27,6 +28,7 @@ from headrace.client.tasks import new_task, with_files_stored
 from headrace.errors import SetupError, UsageError
 from headrace.messages.config import Pools
 from headrace.messages.entries import Moved
+from headrace.messages.revision import Plan
 from headrace.messages.wire import CHECK_COMMANDS, Command, Result, Task
 from headrace.run.autonomy import stricter
 
@@ -50,13 +52,21 @@ class Request:
     def principal(self) -> str:
         return self.person or user_name()
 
+    def check(self) -> None:
+        if self.move and not self.resume:
+            raise UsageError("--move needs --resume.")
+        if (self.source is not None or self.ref is not None) and (self.resume or self.workspace):
+            raise UsageError(
+                "--from and --ref give a new run its own copy. They go with neither --resume nor --workspace."
+            )
+
     def task(self, text: str) -> Task:
         start = task_start(self.source, self.ref)
         return new_task(task_text(text), files=self.files, principal=self.principal, start=start)
 
 
 @dataclass(frozen=True, slots=True)
-class _Work:
+class Work:
     run: str
     agent: LoadedAgent
     workspace: Path | None
@@ -67,21 +77,58 @@ class _Work:
     moving: str | None = None
     """The task whose turn goes on under the agent as it is now."""
 
+    @property
+    def pools(self) -> Pools:
+        return Pools.all(subjects.private_pool(self.run))
+
+    @property
+    def plan(self) -> Plan:
+        revision = self.agent.revision
+        return revision.plan(revision.id, self.pools, str(self.workspace) if self.workspace else None)
+
+    @property
+    def undoable(self) -> bool:
+        return not (self.new_task and self.new_task.command in CHECK_COMMANDS)
+
+    def actors(self, target: Target, client: Client) -> AbstractAsyncContextManager[Actors]:
+        options = Options(
+            root=target.root,
+            agent=self.agent,
+            pools=self.pools,
+            data=target.data_folder,
+            sandbox=self.agent.revision.config.sandbox,
+            workspace=self.workspace,
+            undoable=self.undoable,
+            only_run=self.run,
+            drain_secs=1,
+        )
+        return serve(client.connection, options)
+
+    async def prepare(self, client: Client) -> None:
+        """Before any actor starts, or the calls of a turn that moves would go on under the old revision."""
+        deployment = client.deployment
+        await self.agent.store(deployment, self.pools.executor)
+        if self.moving:
+            await deployment.journal.push(self.run, subjects.CONTROL_LANE, Moved(self.moving, self.plan))
+            await Settler(deployment).settle(self.run)
+
+    async def hand_in(self, client: Client, task: Task) -> None:
+        deployment, plan = client.deployment, self.plan
+        task = await with_start_staged(deployment, task, plan)
+        await admit(deployment, await with_files_stored(deployment, task), self.run, plan)
+
 
 async def run(target: Target, server: str | EmbeddedServer, request: Request) -> int:
-    if request.move and not request.resume:
-        raise UsageError("--move needs --resume.")
-    if (request.source is not None or request.ref is not None) and (request.resume or request.workspace):
-        raise UsageError("--from and --ref give a new run its own copy. They go with neither --resume nor --workspace.")
+    request.check()
     work = None if request.resume else _new_run(target, request)
     async with Client.at(server, target.root) as client:
-        return await _host(target, client, request, work or await _old_run(client, target, request))
+        return await _host(target, client, request, work or await old_run(client, target, request))
 
 
 async def take_on(target: Target, client: Client, run_id: str, task: Task) -> int:
     """`run --resume` with a task that another command has made."""
     request = Request([run_id], resume=True, person=task.principal)
-    return await _host(target, client, request, await _old_run(client, target, request, task))
+    return await _host(target, client, request, await old_run(client, target, request, task))
 
 
 async def run_command(
@@ -90,73 +137,58 @@ async def run_command(
     """A run of one turn that calls no model."""
     request = Request([])
     task = new_task("", command, principal=request.principal)
-    work = _Work(ids.new_run_id(task.task_id), agent, workspace, task.task_id, task)
+    work = Work(ids.new_run_id(task.task_id), agent, workspace, task.task_id, task)
     async with Client.at(server, target.root) as client:
         return await _host(target, client, request, work)
 
 
-async def _host(target: Target, client: Client, request: Request, work: _Work) -> int:
-    deployment, revision = client.deployment, work.agent.revision
-    pools = Pools.all(subjects.private_pool(work.run))
-    undoable = not (work.new_task and work.new_task.command in CHECK_COMMANDS)
-    options = Options(
-        root=target.root,
-        agent=work.agent,
-        pools=pools,
-        data=target.data_folder,
-        sandbox=revision.config.sandbox,
-        workspace=work.workspace,
-        undoable=undoable,
-        only_run=work.run,
-        drain_secs=1,
-    )
-    plan = revision.plan(revision.id, pools, str(work.workspace) if work.workspace else None)
+async def _host(target: Target, client: Client, request: Request, work: Work) -> int:
     if work.new_task or work.moving:
-        await work.agent.store(deployment, pools.executor)
-    if work.moving:  # Before any actor starts, or the old revision's calls would go on.
-        await deployment.journal.push(work.run, subjects.CONTROL_LANE, Moved(work.moving, plan))
-        await Settler(deployment).settle(work.run)
+        await work.prepare(client)
     follower = Follower(target, client, work.run, work.cursor, request.principal)
 
     async def finish() -> Result:
         if work.new_task:
-            task = await with_start_staged(deployment, work.new_task, plan)
-            await admit(deployment, await with_files_stored(deployment, task), work.run, plan)
+            await work.hand_in(client, work.new_task)
         return await follower.follow(work.task_id)
 
-    async with serve(client.connection, options) as actors:
+    async with work.actors(target, client) as actors:
         result = await Signals(patient=False).race(actors, finish(), request.drain_secs)
         if result is None:
             output.note(f"\nInterrupted. Continue with: headrace run --resume {work.run}{target.flags}")
-        elif not (work.workspace and undoable and target.json):
+        elif not (work.workspace and work.undoable and target.json):
             conclude(result, target, response_shown=follower.has_shown(result), resumable=True)
-    if work.workspace and undoable:  # Only now has a call that was cut short been recorded.
+    if work.workspace and work.undoable:  # Only now has a call that was cut short been recorded.
         from headrace.cli import in_place
 
         await in_place.conclude(target, work.run, work.workspace, result)
     return INTERRUPTED if result is None else exit_status(result)
 
 
-def _new_run(target: Target, request: Request) -> _Work:
+def _new_run(target: Target, request: Request) -> Work:
     if not request.words:
         raise UsageError('Say what to do: headrace run "TEXT".')
     task = request.task(" ".join(request.words))
+    return new_work(target, request, task.task_id, task)
+
+
+def new_work(target: Target, request: Request, task_id: str, task: Task | None = None) -> Work:
     workspace = checked_workspace(request.workspace)
     agent = load_agent(target.agent, model=request.model, sandbox=request.sandbox, autonomy=request.autonomy)
-    _check_models(agent)
+    check_models(agent)
     here = Path.cwd()
     in_repository = any((up / ".git").exists() for up in (here, *here.parents))
-    if in_repository and agent.revision.name == GENERAL_NAME and not (workspace or task.start or target.json):
+    if in_repository and agent.revision.name == GENERAL_NAME and not (workspace or request.source or target.json):
         output.note("This run gets an empty workspace. To work on the repository here, add --workspace .")
-    return _Work(ids.new_run_id(task.task_id), agent, workspace, task.task_id, task)
+    return Work(ids.new_run_id(task_id), agent, workspace, task_id, task)
 
 
-def _check_models(agent: LoadedAgent) -> None:
+def check_models(agent: LoadedAgent) -> None:
     for config in agent.model_configs():
         check_model(config)
 
 
-async def _old_run(client: Client, target: Target, request: Request, task: Task | None = None) -> _Work:
+async def old_run(client: Client, target: Target, request: Request, task: Task | None = None) -> Work:
     state, last, text = await find_run(client, request.words)
     plan = state.turn.plan if state.turn else last.plan
     former = await client.deployment.index.revision(plan.revision)
@@ -194,10 +226,10 @@ async def _old_run(client: Client, target: Target, request: Request, task: Task 
         raise UsageError("A file goes with a message: headrace run --resume RUN TEXT --file PATH.")
     task = request.task(text) if text else task
     if task or moving:
-        _check_models(agent)
+        check_models(agent)
     unfinished = (state.turn.task, *state.turn.steering, *state.queue) if state.turn else ()
     latest = task or (unfinished[-1] if unfinished else state.result or last)
-    return _Work(state.id, agent, workspace, latest.task_id, task, str(state.seq), moving)
+    return Work(state.id, agent, workspace, latest.task_id, task, str(state.seq), moving)
 
 
 def checked_workspace(workspace: Path | None) -> Path | None:

@@ -8,6 +8,7 @@ from headrace import ids, subjects
 from headrace.messages.autonomy import REVIEWER
 from headrace.messages.base import encode
 from headrace.messages.entries import CancelRequested, ChildReported, Moved, Parent, Submitted, Tell
+from headrace.messages.retention import Retention
 from headrace.messages.revision import Plan
 from headrace.messages.wire import Result, TaskOptions
 from headrace.run import autonomy, budgets, files, people
@@ -102,5 +103,6 @@ def _plan(run: Run, turn: Turn, name: str, ways: int) -> Plan:
     if (route and route.shares_workspace) or (name == REVIEWER and turn.behaviour.self_review != "off"):
         shared = files.workspace_now(run, turn)
         plan = structs.replace(plan, workspace=structs.replace(shared, of_run=shared.of_run or run.id))
-    behaviour = structs.replace(plan.behaviour, approval=approval, limits=limits)
+    retention = turn.behaviour.retention if plan.behaviour.retention == Retention() else plan.behaviour.retention
+    behaviour = structs.replace(plan.behaviour, approval=approval, limits=limits, retention=retention)
     return structs.replace(plan, behaviour=behaviour, caps_above=turn.plan.daily_caps)

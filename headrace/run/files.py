@@ -55,6 +55,8 @@ def take(run: Run, turn: Turn, saved: Saved) -> None:
     latest = saved.files if saved.files.serial > now.serial else now
     run.files = structs.replace(latest, resets=max(now.resets, saved.files.resets))
     run.first_snapshot = run.first_snapshot or saved.start
+    if saved.home and latest is not now:
+        run.home = saved.home
     if saved.restored and latest is not now:
         run.restored = saved.restored
         run.file_notes[saved.restored] = None
@@ -64,7 +66,7 @@ def take(run: Run, turn: Turn, saved: Saved) -> None:
 
 def for_parent(run: Run, workspace: Workspace) -> Saved | None:
     if workspace.of_run and run.files:
-        return Saved(run.files, start=run.first_snapshot, restored=run.restored)
+        return Saved(run.files, start=run.first_snapshot, restored=run.restored, home=run.home)
     return None
 
 

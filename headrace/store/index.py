@@ -116,6 +116,11 @@ class Index:
 
         return await self._update(f"task.{ids.key(task_id)}", Marker, change)
 
+    async def unmark(self, task_id: str, marker: Marker) -> None:
+        """Take back this marker, if it stands, for a task that never reached the run that it names."""
+        void = Marker(FORMAT, marker.run, marker.origin)
+        await self._update(f"task.{ids.key(task_id)}", Marker, lambda old: old if old and old != marker else void)
+
     async def latest_markers(self) -> AsyncGenerator[tuple[str, Marker]]:
         """Each task's key and marker, from the newest back."""
         stream, subject = self._names.index_stream, self._names.index("task.*")

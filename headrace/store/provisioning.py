@@ -1,13 +1,15 @@
 """Making a deployment's streams and buckets before any actor needs them."""
 
+import asyncio
 from collections.abc import Iterable
+from time import monotonic
 
 from msgspec import Struct, structs
 
 from headrace import subjects
 from headrace.bus.driver import Consumer, declare
 from headrace.bus.grants import ForbiddenError
-from headrace.bus.jetstream import Bus, RefusedError
+from headrace.bus.jetstream import RETRY_SECS, Bus, RefusedError
 from headrace.bus.roles import executor_queues
 from headrace.errors import SetupError
 from headrace.store import streams
@@ -17,6 +19,7 @@ from headrace.subjects import Subjects
 
 _NOT_CLUSTERED = 10074
 _NO_PEERS = 10005
+_FORMING_SECS = 10
 _SHARED_BUCKETS = (subjects.BODIES, subjects.UPLOADS, subjects.OUTPUTS)
 
 
@@ -46,13 +49,13 @@ async def provision(
     try:
         for config in wanted:
             if not await bus.stream_info(config["name"]):
-                await bus.create_stream(config | {"num_replicas": done.replicas})
+                await _placed(bus, f"CREATE.{config['name']}", config | {"num_replicas": done.replicas})
                 done.created.append(config["name"])
         for name in await _existing(bus, names) if replicas else ():
             config = (await bus.api(f"STREAM.INFO.{name}"))["config"]
             if config["num_replicas"] != replicas:
                 _require_cluster(bus, done.replicas)
-                await bus.api(f"STREAM.UPDATE.{name}", config | {"num_replicas": replicas})
+                await _placed(bus, f"UPDATE.{name}", config | {"num_replicas": replicas})
                 done.changed.append(name)
     except RefusedError as error:
         if error.code not in (_NOT_CLUSTERED, _NO_PEERS):
@@ -65,6 +68,19 @@ async def provision(
     # Last, so that an executor that finds its pool here finds all of it.
     layout = await Index(bus, names, Blobs(bus, names)).add_layout(pools)
     return structs.replace(done, pools=list(layout.pools))
+
+
+async def _placed(bus: Bus, operation: str, config: dict[str, object]) -> None:
+    """A cluster that has just formed is healthy a moment before its leader knows that every server is up."""
+    until = monotonic() + _FORMING_SECS * bus.clustered
+    while True:
+        try:
+            await bus.api(f"STREAM.{operation}", config)
+            return
+        except RefusedError as error:
+            if error.code != _NO_PEERS or monotonic() >= until:
+                raise
+        await asyncio.sleep(RETRY_SECS)
 
 
 async def _existing(bus: Bus, names: Subjects) -> list[str]:
