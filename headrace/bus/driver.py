@@ -157,6 +157,8 @@ class Driver:
         """Why a queue is not being consumed, by the first part of its name. It asks nothing of the server."""
         if self.draining.is_set():
             return {}
+        if not self._bus.connection.is_connected:
+            return {"nats": "The connection to the server is down."}
         if self._ticker and (self._ticker.done() or monotonic() - self._ticked_at > DEAF_SECS):
             return {"queues": "The loop that asks for work has stopped."}
         return {feed.kind: trouble for feed in self._feeds if (trouble := feed.trouble())}
