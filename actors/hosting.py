@@ -38,8 +38,6 @@ class Actors:
         """Why some of them take no work, by the name of the queue or actor. Empty while all is well."""
         unable = [kind for kind in self._announcer.details if self._announcer.describe(kind).trouble]
         troubles = dict.fromkeys(unable, "It takes no new runs. `headrace actors` says why.")
-        if not self.deployment.bus.connection.is_connected:
-            troubles["nats"] = "The connection to the server is down."
         return troubles | self._troubles | self._driver.troubles()
 
     async def watch(self) -> None:

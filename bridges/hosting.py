@@ -59,10 +59,7 @@ class Host:
     """Those of the actors in this process."""
 
     def health(self) -> Health:
-        troubles = self.troubles | self.driver.troubles() | self.troubles_beside()
-        if not self.client.connection.is_connected:
-            troubles["nats"] = "The connection to the server is down."
-        return Health.of(troubles)
+        return Health.of(self.troubles | self.driver.troubles() | self.troubles_beside())
 
     @cached_property
     def app(self) -> "web.Application":
