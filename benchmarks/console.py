@@ -1,8 +1,10 @@
 """Times the web console in Chromium on a full deployment: `python -m benchmarks.console [--runs N] [--steps N]`."""
 
 import asyncio
+from contextlib import suppress
 from statistics import median
 
+import psutil
 from playwright.sync_api import sync_playwright
 
 from benchmarks.browser import launch
@@ -25,18 +27,33 @@ PAINTED = """selector => new Promise(done => {
 """Milliseconds from the start of navigation to the end of the first frame that has the element."""
 
 
+def cpu_ms() -> float:
+    """Of the API, the recorder, NATS, the browser and its driver. Unlike the time, other work hardly changes it."""
+    me, secs = psutil.Process(), 0.0
+    for process in (me, *me.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            secs += sum(process.cpu_times()[:4])
+    return secs * 1000
+
+
 def browse(url: str, link: str) -> None:
     with sync_playwright() as playwright, launch(playwright) as browser:
         page = browser.new_page()
-        page.goto(link, wait_until="commit")
-        print(f"signing in, with an empty cache: {page.evaluate(PAINTED, '.runs tbody tr'):,.0f} ms", flush=True)
+
+        def opened(address: str, selector: str) -> tuple[float, float]:
+            page.goto("about:blank")
+            before = cpu_ms()
+            page.goto(address, wait_until="commit")
+            return page.evaluate(PAINTED, selector), cpu_ms() - before
+
+        first, cpu = opened(link, VIEWS["the list"][1])
+        print(f"signing in, with an empty cache: {first:,.0f} ms; {cpu:,.0f} ms of CPU", flush=True)
         for name, (view, selector) in VIEWS.items():
-            times = []
-            for _ in range(5):
-                page.goto("about:blank")
-                page.goto(f"{url}/#/{view}", wait_until="commit")
-                times.append(page.evaluate(PAINTED, selector))
-            print(f"{name}: {median(times):,.0f} ms, at worst {max(times):,.0f}", flush=True)
+            times, cpus = zip(*(opened(f"{url}/#/{view}", selector) for _ in range(5)), strict=True)
+            print(
+                f"{name}: {median(times):,.0f} ms, at worst {max(times):,.0f}; {median(cpus):,.0f} ms of CPU",
+                flush=True,
+            )
 
 
 async def measure(host: Host) -> None:

@@ -115,7 +115,10 @@ def existing_token(data: Path) -> str:
     if token := os.environ.get("HEADRACE_TOKEN", "").strip():
         return token
     if not os.access(data / TOKEN_FILE, os.R_OK):
-        raise SetupError(f"Cannot read a token from {data / TOKEN_FILE}. Set HEADRACE_TOKEN to the server's.")
+        raise SetupError(
+            f"Cannot read a token from {data / TOKEN_FILE}. Set HEADRACE_TOKEN to the server's. "
+            "An agent with its own authenticator has no links: open the console's URL."
+        )
     return _kept(data / TOKEN_FILE)
 
 

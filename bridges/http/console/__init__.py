@@ -5,6 +5,7 @@ from base64 import b64encode
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -19,31 +20,40 @@ _TYPES = {
 }
 
 
+class _File(NamedTuple):
+    body: bytes
+    media_type: str
+
+
 def add_to(app: web.Application) -> None:
     app.router.add_get("/", _serve)
     app.router.add_get("/console/{path:.+}", _serve)
 
 
 async def _serve(request: web.Request) -> web.Response:
-    path = request.match_info.get("path", _PAGE)
-    if (body := _files().get(path)) is None:
+    if (file := _files().get(request.path)) is None:
         raise web.HTTPNotFound
-    headers = _headers() | {"ETag": f'"{sha256(body).hexdigest()[:16]}"'}
-    if request.headers.get("If-None-Match") == headers["ETag"]:
-        return web.Response(status=304, headers=headers)
-    return web.Response(body=body, headers=headers, content_type=_TYPES[Path(path).suffix], charset="utf-8")
+    caching = {"Cache-Control": "no-cache" if request.path == "/" else "max-age=31536000, immutable"}
+    return web.Response(body=file.body, headers=_headers() | caching, content_type=file.media_type, charset="utf-8")
 
 
 @cache
-def _files() -> dict[str, bytes]:
-    """Read together, so that an upgrade under a running process cannot mix two versions in one page."""
-    found = (file for file in _STATIC.rglob("*") if file.suffix in _TYPES)
-    return {file.relative_to(_STATIC).as_posix(): file.read_bytes() for file in found}
+def _files() -> dict[str, _File]:
+    """By path. Those of the page's parts have a hash of all, so a browser keeps them, and never mixes two releases."""
+    found = {
+        file.relative_to(_STATIC).as_posix(): _File(file.read_bytes(), _TYPES[file.suffix])
+        for file in sorted(_STATIC.rglob("*"))
+        if file.suffix in _TYPES
+    }
+    folder = f"console/{sha256(b''.join(file.body for file in found.values())).hexdigest()[:12]}/"
+    page = found.pop(_PAGE)
+    parts = {f"/{folder}{path}": file for path, file in found.items()}
+    return parts | {"/": page._replace(body=page.body.replace(b"console/", folder.encode()))}
 
 
 @cache
 def _headers() -> dict[str, str]:
-    (import_map,) = re.findall(rb'<script type="importmap">(.*?)</script>', _files()[_PAGE])
+    (import_map,) = re.findall(rb'<script type="importmap">(.*?)</script>', _files()["/"].body)
     policy = (
         "default-src 'none'",
         f"script-src 'self' 'sha256-{b64encode(sha256(import_map).digest()).decode()}'",
@@ -57,7 +67,6 @@ def _headers() -> dict[str, str]:
         "trusted-types 'none'",
     )
     return {
-        "Cache-Control": "no-cache",
         "Content-Security-Policy": "; ".join(policy),
         "Cross-Origin-Opener-Policy": "same-origin",
         "Cross-Origin-Resource-Policy": "same-origin",

@@ -73,7 +73,13 @@ async def test_fallbacks_are_tried_in_order(deploy, provider, failure):
     async with deploy(
         top=top, endpoint=f"max_retries = 0\n{spare(provider)}{spare(provider, 'last', 'hosted_vllm/z')}"
     ) as client:
-        assert (await client.run("Go.")).response == "Hi."
+        result = await client.run("Go.")
+        assert result.response == "Hi."
+        (replied,) = (await client.timeline(result.run_id)).every_call()
+        assert [(each.model, each.wait_secs) for each in replied.setbacks] == [
+            ("openai/m", None),
+            ("openai/spare", None),
+        ]
         assert [(s.body["model"], s.body.get("seed")) for s in provider.seen] == [("m", 1), ("spare", 1), ("z", None)]
         provider.answer(failure, refusal(400, "No."))
         failed = await client.run("Go.")

@@ -189,6 +189,12 @@ def test_foreign_text_stays_inert_in_every_view(page, site, elsewhere):
     assert (page.evaluate("window.hit"), elsewhere.asked) == (None, [])
 
 
+def test_markdown_that_would_freeze_the_page_is_shown_as_text(page, site):
+    table = "|a" * 2000 + "\n" + "|-" * 2000 + "\n" + "x\n" * 300
+    visit(page, site, "runs", site.run("Tabulate.", [table]))
+    expect(page.locator(".markdown pre")).to_have_text(table)
+
+
 def test_another_origin_can_neither_drive_the_api_nor_frame_the_page(browser, site, elsewhere):
     with browser.new_context() as context:
         page = context.new_page()

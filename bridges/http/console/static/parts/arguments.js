@@ -4,7 +4,7 @@ import { exact } from "../lib/format.js";
 import { el } from "../lib/ui.js";
 import { pre } from "./basics.js";
 
-const GIST_CHARS = 200;
+export const GIST_CHARS = 200;
 
 export function parsed(json) {
   try {

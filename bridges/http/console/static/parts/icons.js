@@ -20,3 +20,5 @@ const PATHS = {
 
 export const icon = (name) =>
   el("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, el("path", { d: PATHS[name] }));
+
+export const mark = () => el("img.mark", { src: new URL("../mark.svg", import.meta.url), alt: "" });

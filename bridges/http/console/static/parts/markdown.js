@@ -1,12 +1,14 @@
 // Markdown as nodes. Only the lexer is borrowed: HTML stays text, and an image is a link that nothing follows.
 
-import { el, useMemo } from "../lib/ui.js";
+import { el, sum, useMemo } from "../lib/ui.js";
 import { lexer } from "../vendor/marked.esm.js";
 import { pre } from "./basics.js";
 
-/** Longer text, or text with more marks than this in one paragraph, is shown as it is. */
+// Past any of these, the text is shown as it is.
 const MAX_CHARS = 100_000;
+const MAX_LINES = 3000;
 const MAX_MARKS = 2000;
+const MAX_CELLS = 20_000;
 const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'", "&nbsp;": "\u00a0" };
 
 function link(address, ...children) {
@@ -75,11 +77,19 @@ function node(token) {
 
 const nodes = (tokens) => tokens.map(node);
 
-/** The lexer's time grows with the square of a paragraph's marks, and its stack with their nesting. */
-const isHeavy = (text) =>
-  text.length > MAX_CHARS ||
-  /^[ \t>*+\d.-]{200}/m.test(text) ||
-  text.split("\n\n").some((paragraph) => paragraph.match(/[*_~`[<]/g)?.length > MAX_MARKS);
+/**
+ * The lexer's time grows with the square of a paragraph's marks, and its stack with their nesting. A table has a cell
+ * for each line and column, however short the lines are.
+ */
+function isHeavy(text) {
+  if (text.length > MAX_CHARS || text.split("\n").length > MAX_LINES || /^[ \t>*+\d.-]{200}/m.test(text)) return true;
+  const paragraphs = text.split("\n\n");
+  const cells = (lines) => lines.length * Math.max(...lines.map((line) => line.split("|").length));
+  return (
+    paragraphs.some((paragraph) => paragraph.match(/[*_~`[<]/g)?.length > MAX_MARKS) ||
+    sum(paragraphs, (paragraph) => cells(paragraph.split("\n"))) > MAX_CELLS
+  );
+}
 
 export function Markdown({ text, class: kind }) {
   const body = useMemo(() => {

@@ -1,11 +1,11 @@
 // One call: its line, and all that is known of it.
 
 import { path } from "../lib/api.js";
-import { compact, duration, money, terminal, words } from "../lib/format.js";
+import { compact, duration, exact, money, terminal, words } from "../lib/format.js";
 import { useRead } from "../lib/loading.js";
 import { runHref } from "../lib/place.js";
 import { Fragment, el, h, useLayoutEffect, useRef } from "../lib/ui.js";
-import { argumentsOf, gist } from "../parts/arguments.js";
+import { GIST_CHARS, argumentsOf, gist } from "../parts/arguments.js";
 import { Fold, notice, pre, problem, tag, toneOf } from "../parts/basics.js";
 import { Markdown } from "../parts/markdown.js";
 import { secsOf } from "./spans.js";
@@ -15,7 +15,10 @@ const STATUSES = { unknown: "outcome unknown" };
 export const isModel = (call) => call.kind === "model" || call.kind === "summary";
 export const nameOf = (call) => call.name ?? call.kind;
 
-export const gistOf = (call) => (call.kind === "runtime" ? "" : gist(call.arguments));
+export function gistOf(call) {
+  if (isModel(call)) return exact(call.output.slice(0, GIST_CHARS).replace(/[`*#]/g, ""));
+  return call.kind === "runtime" ? "" : gist(call.arguments);
+}
 
 export function usageText({ input_tokens, output_tokens, cached_tokens, cost_usd }) {
   const cached = cached_tokens ? ` (${compact(cached_tokens)} cached)` : "";

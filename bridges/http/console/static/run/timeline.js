@@ -48,7 +48,7 @@ function row(span, axis, selector, props, hasMoved = false) {
     selector,
     { key: id, class: isOpening && "opening", "data-row": true, ...props },
     el("span.number", {}, isOpening && step.step),
-    el("span.label", {}, el("b", {}, name), el("span.gist.mono", {}, detail), marks),
+    el("span.label", {}, el("b", {}, name), el("span.gist", { class: kind === "tool" && "mono" }, detail), marks),
     el(
       "span.host.gist",
       {},

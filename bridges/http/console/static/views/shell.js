@@ -8,7 +8,7 @@ import { switchTheme } from "../lib/theme.js";
 import { Fragment, el, h, useErrorBoundary, useState } from "../lib/ui.js";
 import { Dialog, button, empty, iconButton, notice, select } from "../parts/basics.js";
 import { Composer } from "../parts/composer.js";
-import { icon } from "../parts/icons.js";
+import { icon, mark } from "../parts/icons.js";
 import { Run } from "../run/page.js";
 import { Actors } from "./actors.js";
 import { Inbox } from "./inbox.js";
@@ -98,7 +98,7 @@ export function Shell() {
     el(
       "header.side",
       {},
-      el("a.brand", { href: href(["runs"]) }, el("img", { src: "console/mark.svg", alt: "" }), "Headrace"),
+      el("a.brand", { href: href(["runs"]) }, mark(), "Headrace"),
       button([icon("plus"), "New run"], open(NewRun), { class: "new", "data-key": "n" }),
       el("nav", { "aria-label": "Views" }, Object.keys(PAGES).map(link)),
       el(

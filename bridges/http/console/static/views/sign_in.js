@@ -4,6 +4,7 @@ import { signIn } from "../lib/api.js";
 import { useAction } from "../lib/loading.js";
 import { el } from "../lib/ui.js";
 import { problem, useTitle } from "../parts/basics.js";
+import { mark } from "../parts/icons.js";
 
 export function SignIn({ refused }) {
   const { act, busy, error } = useAction();
@@ -15,7 +16,7 @@ export function SignIn({ refused }) {
   return el(
     "main.sign-in.card",
     {},
-    el("img", { src: "console/mark.svg", alt: "", width: 36, height: 36 }),
+    mark(),
     el("h1", {}, "Sign in to Headrace"),
     problem(error ?? refused),
     el("p", {}, "Run this where the server is, and open the link that it prints."),
@@ -23,7 +24,7 @@ export function SignIn({ refused }) {
     el(
       "form",
       { onSubmit: submit },
-      el("label.dim", { for: "token" }, "Or paste the API's token"),
+      el("label.dim", { for: "token" }, "Or paste a bearer token"),
       el("input", { id: "token", type: "password", autocomplete: "off", required: true, pattern: "\\s*[!-~]+\\s*" }),
       el("button.primary", { disabled: busy }, "Sign in"),
     ),
