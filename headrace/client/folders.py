@@ -1,14 +1,15 @@
 """Packing a local folder for a task to start from, without the secrets that such a folder tends to hold."""
 
-import gzip
 import io
 import os
 import stat
 import tarfile
+import zlib
 from collections.abc import Iterator
 from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO, cast
 
 from headrace.bus.embedded.home import home
 from headrace.client import repositories
@@ -17,27 +18,54 @@ from headrace.errors import UsageError
 from headrace.messages.start import MAX_PACKED_BYTES
 from headrace.snapshots.layers import MAX_BYTES, MAX_ENTRIES
 
+_COMPRESSED = (".pack", ".gz", ".zip", ".jar", ".whl", ".png", ".jpg", ".jpeg", ".webp", ".mp4", ".woff2")
+_WORTH_A_PART_BYTES = 64 << 10
+
 
 def pack_folder(folder: Path) -> bytes:
-    """A gzipped tar archive that depends only on names, contents and whether each file is executable."""
+    """A gzipped tar archive with names, contents and whether each file is executable."""
     if not folder.is_dir():
         raise UsageError(f"There is no folder {folder} to start from. Name a folder, or a repository's https:// URL.")
-    packed, root, size = io.BytesIO(), folder.resolve(), 0
+    zipped, root, size = _Zipped(), folder.resolve(), 0
     try:
-        with gzip.GzipFile("", "wb", 1, packed, mtime=0) as zipped, tarfile.open(fileobj=zipped, mode="w") as archive:
+        with tarfile.open(fileobj=cast("IO[bytes]", zipped), mode="w") as archive:
             for count, (name, entry) in enumerate(_entries(root, "", repositories.ignored(root), home()), 1):
                 if not (member := _member(name, entry)):
                     continue
                 size += member.size
                 if count > MAX_ENTRIES or size > MAX_BYTES:
                     raise _too_large(folder, f"{MAX_ENTRIES:,} files or {MAX_BYTES >> 30} GiB")
+                zipped.set_level(0 if member.size >= _WORTH_A_PART_BYTES and name.endswith(_COMPRESSED) else 1)
                 with io.FileIO(entry.path) if member.isreg() else io.BytesIO() as content:
                     archive.addfile(member, content)
-                if packed.tell() > MAX_PACKED_BYTES:
+                if len(zipped.packed) > MAX_PACKED_BYTES:
                     raise _too_large(folder, f"{MAX_PACKED_BYTES >> 20} MiB when packed")
     except OSError as error:
         raise UsageError(f"Cannot send {error.filename or folder}: {error.strerror or error}.") from None
-    return packed.getvalue()
+    return zipped.finish()
+
+
+class _Zipped:
+    """Gzip in parts, each with its own level. Compressing Git's packs again would take longest, and gain nothing."""
+
+    def __init__(self) -> None:
+        self.packed = bytearray()
+        self._size, self._level, self._part = 0, 1, zlib.compressobj(1, wbits=31)
+
+    def tell(self) -> int:
+        return self._size
+
+    def write(self, data: bytes) -> None:
+        self._size += len(data)
+        self.packed += self._part.compress(data)
+
+    def set_level(self, level: int) -> None:
+        if level != self._level:
+            self.packed += self._part.flush()
+            self._level, self._part = level, zlib.compressobj(level, wbits=31)
+
+    def finish(self) -> bytes:
+        return b"".join((self.packed, self._part.flush()))
 
 
 def _too_large(folder: Path, limit: str) -> UsageError:

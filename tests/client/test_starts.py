@@ -112,6 +112,12 @@ def test_a_folder_that_is_no_repository_goes_by_its_own_gitignore(tmp_path, arou
     assert sorted(unpacked(tmp_path / "sent", tmp_path / "copy")) == [".gitignore", "a"]
 
 
+def test_files_that_are_compressed_already_are_sent_whole_among_others(tmp_path):
+    sh(tmp_path / "sent", "echo a >a; head -c 99999 /dev/urandom | tee b.png >d.zip; seq 99999 >c")
+    files = {path.name: path.read_bytes() for path in (tmp_path / "sent").iterdir()}
+    assert unpacked(tmp_path / "sent", tmp_path / "copy") == files
+
+
 def test_an_empty_folder_can_be_sent(tmp_path):
     (tmp_path / "sent").mkdir()
     assert unpacked(tmp_path / "sent", tmp_path / "copy") == {}
