@@ -1,7 +1,6 @@
-"""What a bridge needs to call its platform: secrets from the environment, and HTTP whose errors hold no URL."""
+"""Calls to a platform, whose errors hold no URL."""
 
 import io
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,37 +11,11 @@ from yarl import URL
 
 from headrace.bridges.chat.failures import PermanentError, RateLimitedError, TemporaryError
 from headrace.client.tasks import MAX_FILE_BYTES
-from headrace.errors import SetupError
 from headrace.messages.wire import File
 
 T = TypeVar("T")
 
 _TIMEOUT = aiohttp.ClientTimeout(total=90, sock_connect=10, sock_read=30)
-
-
-def secret(variable: str, what: str) -> str:
-    """`what` says where a person finds the value."""
-    if value := os.environ.get(variable, "").strip():
-        return value
-    raise SetupError(f"{variable} is not set. Export it, or put it in `.env`. It is {what}.")
-
-
-def token(variable: str, what: str) -> str:
-    """A secret that goes into a header or an address."""
-    value = secret(variable, what)
-    if not (value.isascii() and value.isprintable()):
-        raise SetupError(f"{variable} has a line break or another stray character in it. Copy it again.")
-    return value
-
-
-def api_url(variable: str, default: str) -> URL:
-    try:
-        url = URL(os.environ.get(variable, "").strip() or default)
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
-        raise SetupError(f"{variable} is not an HTTP address. Unset it, or write it like {default}.")
-    return url
 
 
 def is_at(url: str, api: URL, *domains: str) -> bool:
