@@ -14,6 +14,7 @@ from headrace.bridges.chat.lines import Cursor
 from headrace.bridges.chat.platform import Event
 from headrace.bridges.chat.records import Asked, Binding, asked_key, thread_key
 from headrace.bridges.chat.scene import Scene, matches
+from headrace.client.posts import post
 from headrace.client.runs import RunView
 from headrace.client.tasks import MAX_FILE_BYTES, MAX_FILES_BYTES, TaskFields, Ticket, new_task, publish
 from headrace.errors import DamagedError, UsageError
@@ -118,7 +119,7 @@ class Conversation:
         text = f"{self._principal} has handed a conversation over. Reply here to go on with it."
         if run.result and run.result.response:
             text += f" The last answer was:\n\n{run.result.response}"
-        await self._client.post(destination, text[:MAX_POST_CHARS], self._task_id, run.run_id)
+        await post(self._client.deployment, destination, text[:MAX_POST_CHARS], self._task_id, run.run_id, self._here)
         await self._say(f"The conversation is on its way to {destination}.")
 
     async def _press(self, request_id: str, choice: str) -> None:
@@ -138,6 +139,8 @@ class Conversation:
     async def _decide(self, request_id: str, approved: bool, reason: str) -> str:
         """Never without the id, or it might decide a request that the person has not seen."""
         asked = await self._asked(request_id)
+        if approved and asked.is_cut:
+            raise UsageError(wording.too_long(asked.run))
         decide = self._client.approve if approved else self._client.deny
         self._scene.progress.show(
             self._event, Ticket(await decide(asked.run, request_id, reason or None, self._principal))

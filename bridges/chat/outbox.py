@@ -1,5 +1,9 @@
-"""Replies and notices, posted part by part in the order of their channel."""
+"""Replies and notices, posted part by part in the order of their channel.
 
+Cutting a long text can take a second, so that is done off the event loop, where acknowledgements have deadlines.
+"""
+
+import asyncio
 from contextlib import suppress
 
 import msgspec
@@ -45,12 +49,16 @@ class Outbox:
         item = self._item(stored)
         named = self._platform.place(item.place)
         place = await self._scene.home(named)
-        if self._records.tokens(stored)[2] != "notice":
-            await self._check(place, named)
+        listed = any(matches(pattern, [place.channel, named.channel]) for pattern in self._scene.settings.post_to)
+        if not (listed or self._records.tokens(stored)[2] == "notice" or await self._records.last(spoken_key(place))):
+            raise PermanentError(
+                f"The bridge may not post in {place.channel}. Speak to it there, or add that channel to "
+                f"`post_to` under [bridges.{self._platform.name}]."
+            )
         match item:
             case Post():
-                parts = wording.text_parts(self._platform, item.text)
-                await self._post(stored, cursor, place, parts, stored.subject, item.run_id)
+                parts = await asyncio.to_thread(wording.text_parts, self._platform, item.text)
+                await self._post(stored, cursor, place, parts, stored.subject, item.run_id, displaces=True)
             case Reply(result=result):
                 if result.blob:
                     whole = await self._scene.client.deployment.blobs.get(subjects.OUTPUTS, result.blob)
@@ -59,15 +67,7 @@ class Outbox:
                 parts = await compose(stored, cursor, place, result)
                 from_outside = result.agent and not result.task_id.startswith(self._scene.task_prefix)
                 topic = result.task_id if from_outside else None
-                await self._post(stored, cursor, place, parts, topic, result.run_id)
-
-    async def _check(self, place: Place, named: Place) -> None:
-        listed = any(matches(pattern, [place.channel, named.channel]) for pattern in self._scene.settings.post_to)
-        if not (listed or await self._records.last(spoken_key(place))):
-            raise PermanentError(
-                f"The bridge may not post in {place.channel}. Speak to it there, or add that channel to "
-                f"`post_to` under [bridges.{self._platform.name}]."
-            )
+                await self._post(stored, cursor, place, parts, topic, result.run_id, displaces=listed)
 
     async def _requests(self, stored: Stored, cursor: Cursor, place: Place, result: Result) -> list[Part]:
         """Those that are still open, and that no earlier result has posted."""
@@ -77,9 +77,9 @@ class Outbox:
         parts: list[Part] = []
         for request in result.requests:
             if request.request_id in (cursor.position.note or "").split():
-                asked = Asked(FORMAT, result.run_id, stored.seq, request.options)
+                asked = Asked(FORMAT, result.run_id, stored.seq, request.options, wording.is_cut(request))
                 if (await self._records.first(asked_key(place, request.request_id), asked)).by == stored.seq:
-                    parts += wording.request_parts(self._platform, request, result.run_id)
+                    parts += await asyncio.to_thread(wording.request_parts, self._platform, request, result.run_id)
         return parts
 
     async def _ending(self, stored: Stored, cursor: Cursor, place: Place, result: Result) -> list[Part]:
@@ -90,7 +90,7 @@ class Outbox:
                 conclusion = described(error, self._platform.secrets)
             if conclusion:
                 await cursor.save(note=conclusion)
-        return wording.ending_parts(self._platform, result, cursor.position.note or "")
+        return await asyncio.to_thread(wording.ending_parts, self._platform, result, cursor.position.note or "")
 
     async def _post(
         self,
@@ -100,6 +100,8 @@ class Outbox:
         parts: list[Part],
         topic: str | None,
         run_id: str | None,
+        *,
+        displaces: bool,
     ) -> None:
         """What has a `topic` did not begin here. All of it stays in one thread, which then continues its run."""
         opened = memo_key("opened", str(place), topic) if topic and not place.thread else None
@@ -120,12 +122,26 @@ class Outbox:
             thread = await self._platform.send(message)
             if opened and thread:
                 place = Place(place.channel, thread)
-            if unbound:
-                await self._records.put(thread_key(place), Binding(FORMAT, run_id))
+            if unbound and run_id:
+                await self._bind(place, run_id, displaces)
             if opened and thread:
                 await self._records.put(opened, Memo(FORMAT, thread))
             opened, unbound = None, False
             await cursor.step_done(self._pace_secs)
+
+    async def _bind(self, place: Place, run_id: str, displaces: bool) -> None:
+        """Any submitter can name a thread in `reply_to`, and must not thereby get what its people write next."""
+        binding = Binding(FORMAT, run_id)
+        if (await self._records.first(thread_key(place), binding)).run == run_id:
+            return
+        if displaces:
+            await self._records.put(thread_key(place), binding)
+        else:
+            text = (
+                f"That came from run {run_id}, which is not part of this conversation. "
+                "What you write here does not go to it."
+            )
+            await self._records.notice(place, text, f"apart {run_id}")
 
     async def _give_up(self, stored: Stored, cursor: Cursor, why: str) -> None:
         with suppress(DamagedError):
@@ -133,6 +149,9 @@ class Outbox:
             if run_id := item.run_id if isinstance(item, Post) else item.result.run_id:
                 failure = Undelivered(FORMAT, self._records.destination(item.place), why, cursor.position.part)
                 await self._records.add(f"failed.{run_id}.{self._records.tokens(stored)[3]}", failure)
+            if isinstance(item, Post) and item.origin:
+                text = f"The conversation was not handed over to {self._records.destination(item.place)}. {why}"
+                await self._scene.client.post(item.origin, text, stored.subject)
 
     def _item(self, stored: Stored) -> Post | Reply:
         return decoded(stored, Reply) if self._records.tokens(stored)[2] == "result" else decoded(stored, Post)

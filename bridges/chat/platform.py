@@ -113,7 +113,7 @@ class Platform(ABC):
         """Post it. If that opened a thread in which people will reply, return the thread."""
 
     def measure(self, text: str) -> int:
-        """The size of this Markdown as `send` would post it, in the unit of `limit`."""
+        """The size of this Markdown as `send` would post it, in the unit of `limit`. It runs in a thread."""
         return len(text)
 
     def place(self, text: str) -> Place:

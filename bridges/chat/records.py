@@ -45,6 +45,8 @@ class Asked(Data, frozen=True):
     by: int
     """The sequence of the reply that posts it."""
     options: tuple[str, ...] = ()
+    is_cut: bool = False
+    """Whether the post left some of it out."""
 
 
 class Memo(Data, frozen=True):

@@ -10,6 +10,8 @@ from headrace.bridges import chat
 from headrace.bridges.chat import PermanentError, RateLimitedError, Response, TokenError
 from headrace.messages.wire import File
 
+_HOME = "https://headrace.invalid"
+"""Discord wants an address in the User-Agent. The project has none, so this is in the reserved domain."""
 _ADVICE = {
     10003: "Use the channel's id.",
     50001: "Add the bot to the server, and let it view the channel.",
@@ -44,7 +46,7 @@ class Api:
         self.token = chat.token("DISCORD_BOT_TOKEN", "the token on the application's Bot page").removeprefix("Bot ")
         self._http = http
         self._base = chat.api_url("DISCORD_API_URL", "https://discord.com/api/v10")
-        self._agent = {"User-Agent": f"DiscordBot (headrace, {version('headrace')})"}
+        self._agent = {"User-Agent": f"DiscordBot ({_HOME}, {version('headrace')})"}
 
     async def call(self, method: str, path: str, body: object = None, file: File | None = None) -> Response:
         headers = self._agent | {"Authorization": f"Bot {self.token}"}

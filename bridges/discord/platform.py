@@ -2,6 +2,8 @@
 
 import logging
 
+from msgspec import Struct
+
 from headrace.bridges.chat import Attachment, Event, Outgoing, PermanentError, Place, Platform, utf16_units
 from headrace.bridges.discord.api import Api, RefusedError
 from headrace.bridges.discord.interactions import Named
@@ -18,6 +20,11 @@ _PRIMARY = 1
 _ROW = 5
 _THREAD_NAME_CHARS = 50
 _HAS_THREAD = 160004
+_KNOWN_THREADS = 10_000
+
+
+class _Channel(Struct):
+    parent_id: str | None = None
 
 
 class DiscordPlatform(Platform):
@@ -34,11 +41,13 @@ class DiscordPlatform(Platform):
         self.secrets = (api.token,)
         self._api = api
         self._roles = {role.strip() for role in settings.roles}
+        self._threads: set[Place] = set()
 
     def measure(self, text: str) -> int:
         return utf16_units(text)
 
     async def send(self, message: Outgoing) -> str | None:
+        await self._check_thread(message.place)
         body = NO_PINGS | {"flags": NO_PREVIEWS, "nonce": message.key, "enforce_nonce": True}
         if message.file:
             body["attachments"] = [{"id": 0, "filename": message.file.name}]
@@ -70,6 +79,16 @@ class DiscordPlatform(Platform):
     async def settle(self, event: Event, outcome: str) -> None:
         if event.extra["message"]:
             await self._api.call("PATCH", event.extra["message"], NO_PINGS | {"components": []})
+
+    async def _check_thread(self, place: Place) -> None:
+        """The engine has judged the channel. A thread is a channel too, so its id alone could lead anywhere."""
+        if not place.thread or place in self._threads:
+            return
+        if (await self._api.call("GET", _channel(place))).json(_Channel).parent_id != place.channel:
+            raise PermanentError(f"{place.thread} is not a thread of the channel {place.channel}.")
+        if len(self._threads) >= _KNOWN_THREADS:
+            self._threads.clear()
+        self._threads.add(place)
 
 
 def _channel(place: Place) -> str:

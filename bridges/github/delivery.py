@@ -15,7 +15,7 @@ from headrace.bridges.github.git import Clone, cloning
 from headrace.bridges.github.objects import Pull
 from headrace.bridges.github.origins import BRANCHES, Origin, default_branch, origin_key
 from headrace.bridges.github.places import Spot
-from headrace.bridges.github.turns import Stage, Workspace, moment, stages
+from headrace.bridges.github.turns import Stage, Workspace, moment, stages, with_earlier_tests
 from headrace.client import Client
 from headrace.messages.base import FORMAT, Data
 from headrace.messages.wire import Result
@@ -72,6 +72,7 @@ async def deliver(api: Api, client: Client, records: Records, repository: str, r
         raise PermanentError("This pull request comes from a fork, whose code must not get onto a branch here.")
     async with cloning(api, repository) as clone:
         await clone.fetch(origin.commit)
+        result = with_earlier_tests(entries, result)
         delivery = _Delivery(api, records, clone, origin, origin.base, result, start, before, end, last)
         tree, said = await delivery.make()
     if tree and not ((last := await records.get(key, Pushed)) and last.moment > moment(result)):
@@ -162,7 +163,7 @@ class _Delivery:
             body = (await self.api.call(repository, "GET", f"pulls/{pull.number}")).json(Pull).body or ""
             await self.api.call(repository, "PATCH", f"pulls/{pull.number}", {"body": evidence.renewed(body, section)})
         else:
-            summary = evidence.safe([f"### The agent's answer in #{self.origin.number}", self.result.response])
+            summary = evidence.answer(self.origin.number, self.result.response)
             new = {"title": self._title, "head": target.branch, "base": self.base, "body": f"{section}\n\n{summary}"}
             pull = (await self.api.call(repository, "POST", "pulls", new)).json(Pull)
         if pull.number != self.origin.number:  # Talk under the pull request continues the run.

@@ -9,6 +9,7 @@ from headrace.snapshots.reading import shown
 _BEGIN, _END = "<!-- headrace:evidence -->", "<!-- /headrace:evidence -->"
 _MOST_NAMED = 10
 _MOST_CHARS = 20_000
+_MOST_LINES = 1000
 
 
 def caveats(unchecked: Sequence[bytes], left_out: dict[bytes, str]) -> list[str]:
@@ -33,14 +34,21 @@ def section(result: Result, commit: str, unchecked: Sequence[bytes] | None, left
     if proof and proof.checks:
         lines.append("\n".join(f"- {each.status}: {' '.join(each.described().split())[:500]}" for each in proof.checks))
     if proof and proof.tests_changed:
-        lines.append(f"Tests or their setup changed in this turn: {_listed([*map(markup.code, proof.tests_changed)])}.")
+        lines.append(f"Tests or their setup changed in this run: {_listed([*map(markup.code, proof.tests_changed)])}.")
     lines += caveats(unchecked or (), left_out)
     again = f" To hold it against a checkout: `headrace verify --run {result.run_id} --workspace .`"
     lines.append(f"From run `{result.run_id}`.{again if unchecked is not None else ''}")
-    return f"{_BEGIN}\n\n{safe(lines)}\n\n{_END}"
+    return f"{_BEGIN}\n\n{_safe(lines)}\n\n{_END}"
 
 
-def safe(paragraphs: Iterable[str]) -> str:
+def answer(number: int, response: str) -> str:
+    """As a quotation, so that none of it passes for the evidence. Behind the mark, a tab would change its width."""
+    lines = _safe([response.expandtabs(4)]).split("\n")
+    quoted = "".join(f"\n> {line}" for line in lines[:_MOST_LINES])
+    return f"### The agent's answer in #{number}\n{quoted}" + "\n\n…" * (len(lines) > _MOST_LINES)
+
+
+def _safe(paragraphs: Iterable[str]) -> str:
     """At most a third of what GitHub takes."""
     text, most = "\n\n".join(paragraphs), _MOST_CHARS
     while len(whole := markup.closing_nothing(markup.harmless(text[:most]))) > _MOST_CHARS:

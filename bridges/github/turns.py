@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec import structs
+
 from headrace.client import Client
 from headrace.messages.base import Data
-from headrace.messages.entries import Entry
+from headrace.messages.entries import Entry, Reported
 from headrace.messages.files import Files
 from headrace.messages.wire import Result
 from headrace.run.fold import apply
@@ -48,6 +50,16 @@ class Workspace:
 def moment(result: Result) -> int:
     """How many facts its run had."""
     return int(result.result_id.rpartition("-")[2])
+
+
+def with_earlier_tests(entries: list[Entry], result: Result) -> Result:
+    """With the tests that any turn so far has changed, since a pull request holds the work of them all."""
+    if not result.verification:
+        return result
+    reported = (entry.body.result for entry in entries if isinstance(entry.body, Reported))
+    proofs = (each.verification for each in (*reported, result) if each.verification and moment(each) <= moment(result))
+    tests = tuple(dict.fromkeys(path for proof in proofs for path in proof.tests_changed))
+    return structs.replace(result, verification=structs.replace(result.verification, tests_changed=tests))
 
 
 def stages(entries: list[Entry], result: Result) -> tuple[Stage, Stage] | None:

@@ -28,6 +28,8 @@ class _Message(Struct):
     thread_ts: str | None = None
     subtype: str | None = None
     bot_id: str | None = None
+    edited: object = None
+    """An edit that has a mention comes as an `app_mention`, with no subtype."""
     files: tuple[_File, ...] = ()
 
 
@@ -80,16 +82,19 @@ class Listener:
 
 def _said(message: _Message, bot: str) -> Event | None:
     """A mention comes twice, as `app_mention` and as `message`. Both give the same event."""
-    if message.type not in ("message", "app_mention") or message.subtype not in _FROM_PEOPLE:
+    if message.type not in ("message", "app_mention") or message.subtype not in _FROM_PEOPLE or message.edited:
         return None
     if message.bot_id or not message.channel or not message.user or message.user == bot:
+        return None
+    addressed = is_direct(message.channel) or markup.mentions(message.text, bot)
+    if not addressed and message.text.startswith(("<@", "<!subteam^")):  # It is for someone else.
         return None
     return Event(
         key=f"{message.channel} {message.ts}",
         place=_place(message.channel, message),
         user=message.user,
         text=markup.from_slack(message.text, bot),
-        addressed=is_direct(message.channel) or markup.mentions(message.text, bot),
+        addressed=addressed,
         attachments=tuple(Attachment(f.name or "file", f.url_private, f.mimetype, f.size) for f in message.files),
         extra={"ts": message.ts},
     )

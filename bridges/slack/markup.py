@@ -5,15 +5,18 @@ import re
 from headrace.bridges.chat.markdown import INLINE, lines
 
 _REFERENCE = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
+_URL_PIECE = r"&amp;|\([^\s|&()]*\)|[^\s|&()`]"
+_URL = re.compile(rf"""https?://(?:{_URL_PIECE})*(?![.,:;!?'"*])(?:{_URL_PIECE})""")
+"""In escaped text. With `parse=none`, Slack makes no link of a bare address."""
 
 
-def escaped(text: str) -> str:
+def _escaped(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def to_slack(markdown: str) -> str:
     written = []
-    for kind, line in lines(escaped(markdown)):
+    for kind, line in lines(_escaped(markdown)):
         if kind == "fence":
             written.append("```")  # Slack would show a language as code.
         elif kind == "code":
@@ -51,6 +54,8 @@ def _inline(line: str) -> str:
             return f"<{found['url']}|{found['label']}>"
         if found["bold"]:
             return f"*{_inline(found['bold'])}*"
-        return f"~{found['struck']}~" if found["struck"] else found[0]
+        if found["struck"]:
+            return f"~{found['struck']}~"
+        return found[0] if found["code"] else _URL.sub(r"<\g<0>>", found[0])
 
     return INLINE.sub(converted, line)

@@ -44,6 +44,7 @@ class _Message(Struct):
     message_thread_id: int | None = None
     is_topic_message: bool = False
     is_automatic_forward: bool = False
+    forward_origin: object = None
     reply_to_message: "_Message | None" = None
     forum_topic_created: object = None
     migrate_to_chat_id: int | None = None
@@ -117,6 +118,10 @@ def _said(update_id: int, message: _Message, bot: Bot) -> Event | None:
     quoted = quoted if quoted and quoted.forum_topic_created is None else None
     to_bot = bool(quoted and quoted.sender and quoted.sender.id == bot.id)
     (text, mentioned), files = _text(message, bot), _files(message)
+    if message.forward_origin:  # Its words are not the sender's, so they neither call on the bot nor command it.
+        if message.chat.type != "private":
+            return None
+        text = text and f"Forwarded:{_quotation(text)}"
     addressed = mentioned or to_bot or message.chat.type == "private"
     if command := _COMMAND.fullmatch(text):
         name, target, words = command[1].lower(), command[2], command[3] or ""
@@ -127,7 +132,7 @@ def _said(update_id: int, message: _Message, bot: Bot) -> Event | None:
     if not (addressed or message.media_group_id) or not (text or files or command or mentioned):
         return None  # A group is one long conversation, so its other talk must stay out.
     if quoted and not to_bot and not text.startswith(("/", "!")):
-        quote = "".join(f"\n> {line}" for line in _text(quoted, bot)[0].splitlines())
+        quote = _quotation(_text(quoted, bot)[0])
         text, files = f"{text}\n\nIn reply to:{quote}".strip() if quote else text, files + _files(quoted)
     return Event(
         key=f"{bot.id} {update_id} {message.message_id}",  # After a quiet week, update ids start anew at random.
@@ -138,6 +143,10 @@ def _said(update_id: int, message: _Message, bot: Bot) -> Event | None:
         attachments=files,
         album=message.media_group_id,
     )
+
+
+def _quotation(text: str) -> str:
+    return "".join(f"\n> {line}" for line in text.splitlines())
 
 
 def _text(message: _Message, bot: Bot) -> tuple[str, bool]:

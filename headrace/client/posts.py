@@ -15,7 +15,9 @@ from headrace.store.runs import checked_run
 _UNDELIVERED = msgspec.json.Decoder(Undelivered)
 
 
-async def post(deployment: Deployment, destination: str, text: str, key: str, run_id: str | None) -> bool:
+async def post(
+    deployment: Deployment, destination: str, text: str, key: str, run_id: str | None, origin: str | None = None
+) -> bool:
     to, names = Destination.parse(destination), deployment.names
     if not text.strip() or len(text) > MAX_POST_CHARS:
         raise UsageError(f"A post needs a text of 1 to {MAX_POST_CHARS:,} characters, and this has {len(text):,}.")
@@ -27,7 +29,7 @@ async def post(deployment: Deployment, destination: str, text: str, key: str, ru
         )
     try:
         subject = names.bridge(to.bridge, f"out.{to.line}.post.{ids.key(f'{to.place} {key}')}")
-        data = encode(Post(FORMAT, to.place, text, run_id))
+        data = encode(Post(FORMAT, to.place, text, run_id, origin))
     except UnicodeError as error:
         raise UsageError(f"The post is not valid text: {error}.") from None
     return await deployment.bus.append(subject, data, 0) is not None

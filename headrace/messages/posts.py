@@ -44,6 +44,8 @@ class Post(Data, frozen=True):
     text: str
     run_id: str | None = None
     """Replies to it continue this run."""
+    origin: str | None = None
+    """For a hand-off: the destination that is told if it fails."""
 
 
 class Undelivered(Data, frozen=True):

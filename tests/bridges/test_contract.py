@@ -12,7 +12,7 @@ from tests.support.chat.double import Fault
 from tests.support.chat.github import GitHubDouble
 from tests.support.chat.slack import SlackDouble
 from tests.support.chat.telegram import TelegramDouble
-from tests.support.chat.world import CODE, LONG, PROSE, start_world
+from tests.support.chat.world import CODE, LONG, PROSE, start_deployment
 from tests.support.waiting import bodies, lines, wait_for
 
 DOUBLES = [SlackDouble, TelegramDouble, DiscordDouble, GitHubDouble]
@@ -21,10 +21,15 @@ once = pytest.mark.parametrize("shared", DOUBLES[:1], indirect=True, ids=lambda 
 """For what the engine does alike on every platform."""
 
 
-@pytest.fixture(scope="module", params=DOUBLES, ids=lambda double: double.name)
-def shared(request, tmp_path_factory):
-    with start_world(request.param(), tmp_path_factory.mktemp("world")) as world:
+@pytest.fixture(scope="module")
+def deployment(tmp_path_factory):
+    with start_deployment([kind() for kind in DOUBLES], tmp_path_factory.mktemp("world")) as world:
         yield world
+
+
+@pytest.fixture(scope="module", params=DOUBLES, ids=lambda double: double.name)
+def shared(request, deployment):
+    return deployment.turn_to(request.param.name)
 
 
 @pytest.fixture
@@ -126,21 +131,21 @@ def test_a_question_is_answered_by_a_message_or_a_button(world, chat):
 
 
 def test_only_a_decision_by_an_allowed_person_approves(world, chat):
-    thread = chat.say(chat.channel(), "gate approved.txt")
+    thread = chat.say(chat.channel(), f"gate {chat.name}.txt")
     request = world.reply(thread, "Approval needed")
-    assert "approved.txt" in request.text
+    assert f"{chat.name}.txt" in request.text
     chat.say(thread, "yes, approve")
     world.reply(thread, "a message does not decide that")
     chat.say(thread, "/approve")
     world.reply(thread, "by its id")
     decide(chat, request, True, chat.stranger)
     world.reply(thread, "not allowed")
-    run = world.run_of("gate approved.txt")
+    run = world.run_of(f"gate {chat.name}.txt")
     assert bodies(world.client, run, Answered) == []
 
     decide(chat, request, True, chat.members[1])
     world.reply(thread, f"Approved by {chat.name}:{chat.members[1]}")
-    wait_for(lambda: lines(world.folder / "approved.txt") == ["x"] and not request.buttons)
+    wait_for(lambda: lines(world.folder / f"{chat.name}.txt") == ["x"] and not request.buttons)
     (answer,) = bodies(world.client, run, Answered)
     assert answer.principal == f"{chat.name}:{chat.members[1]}"
     chat.say(thread, f"/deny {answer.request_id}")
@@ -217,7 +222,8 @@ def test_a_reply_that_is_refused_shows_in_its_run_and_the_next_goes_out(world, c
     run = world.run_of("long and refused")
     (lost,) = wait_for(lambda: world.client.show(run).undelivered)
     assert (lost.destination, lost.sent) == (f"{chat.name}:{thread}", 1)
-    assert lost.error in world.cli("show", run).stdout
+    if chat.name == DOUBLES[0].name:
+        assert lost.error in world.cli("show", run).stdout
     world.settle(thread)
 
 
@@ -285,6 +291,19 @@ def test_a_conversation_is_handed_to_another_channel(world, chat):
     there = chat.opened_by(world.reply(channel, "Echo: portable"))
     chat.say(there, "count")
     world.reply(there, "Messages: 2.")
+    chat.say(thread, f"/handoff {chat.name}:{chat.channel()}")
+    assert "post_to" in world.reply(thread, "was not handed over").text
+
+
+@once
+def test_a_task_from_elsewhere_does_not_take_over_a_conversation(world, chat):
+    thread = chat.say(chat.channel(), "ask mine")
+    world.reply(thread, "Which colour, mine?")
+    other = world.client.run("echo intruding", 60, agent="helper", reply_to=f"{chat.name}:{thread}")
+    world.reply(thread, "Echo: intruding")
+    chat.say(thread, "count my-private-answer")
+    assert "Tool said: count my-private-answer" in world.reply(thread, ": count my-private").text
+    assert "not part of this conversation" in world.reply(thread, other.run_id).text
 
 
 def test_an_attached_file_reaches_the_model_and_one_too_large_is_named(world, chat):
@@ -341,6 +360,7 @@ def test_results_keep_their_order_when_a_replica_dies_with_some_of_them(world, c
     assert world.texts(channel) == [f"Echo: {number}" for number in range(6)]
 
 
+@once
 def test_a_missing_secret_stops_it_at_the_start(world, chat):
     env = world.cli._options()["env"] | {chat.required: ""}
     assert chat.required in world.cli("actor", chat.name, "--agent", world.agent, status=3, env=env).stderr

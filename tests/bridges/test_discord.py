@@ -7,11 +7,11 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from headrace.bridges.chat import Inbox
-from headrace.bridges.discord import webhook
+from headrace.bridges.discord import guide, webhook
 from headrace.errors import SetupError
 from tests.support.chat.discord import DiscordDouble
 from tests.support.chat.double import Thread
-from tests.support.chat.looking import finding, reply, tasks_of
+from tests.support.chat.looking import checked, reply, tasks_of
 from tests.support.waiting import wait_for
 
 
@@ -98,6 +98,17 @@ def test_a_destination_that_is_no_id_is_refused(bridged, stack):
     assert "numeric ids" in wait_for(lambda: stack.client.show(run_id).undelivered)[0].error
 
 
+def test_a_channel_cannot_pass_for_a_thread_of_one_where_the_bot_may_post(bridged, stack):
+    discord = DiscordDouble()
+    allowed, closed = discord.channel(), discord.channel()
+    bridged(discord, post_to=(allowed,))
+    for target in (closed, discord.thread_in(closed).id):
+        run_id = stack.client.run("say smuggled", reply_to=f"discord:{allowed}/{target}").run_id
+        lost = wait_for(lambda run_id=run_id: stack.client.show(run_id).undelivered or discord.posts)
+        assert discord.posts == []
+        assert "is not a thread of" in lost[0].error
+
+
 def test_members_of_a_listed_role_are_allowed(bridged):
     bridged(discord := DiscordDouble(), allow=(), roles=("55",))
     discord.roles = {discord.stranger: ["54", "55"], discord.members[0]: ["54"]}
@@ -130,19 +141,17 @@ def test_an_outage_at_the_start_only_delays_the_commands(bridged):
 
 @pytest.mark.parametrize(
     ("variable", "value"),
-    [("DISCORD_BOT_TOKEN", "wrong"), ("DISCORD_PUBLIC_KEY", "wrong"), ("DISCORD_PUBLIC_KEY", "ab" * 32)],
+    [("DISCORD_BOT_TOKEN", "wrong"), *(("DISCORD_PUBLIC_KEY", key) for key in ("", "wrong", "ab" * 32))],
 )
 def test_a_wrong_variable_stops_it_at_the_start(bridged, variable, value):
     with pytest.raises(SetupError, match=variable):
         bridged(DiscordDouble(), env={variable: value})
 
 
-def test_init_prints_the_steps_and_doctor_checks_the_application(cli):
-    assert "DISCORD_PUBLIC_KEY" in cli("init", "bot", "--bridge", "discord").stdout
+def test_the_guide_has_the_steps_and_doctor_checks_the_application():
+    assert "DISCORD_PUBLIC_KEY" in " ".join(guide("bot").steps)
     with DiscordDouble().running() as discord:
-        cli.env = discord.env
-        ok, detail = finding(cli, "bot", "discord")
-        assert ok
+        detail = checked(discord)
         assert "no Interactions Endpoint URL yet" in detail
         assert "client_id=4242&" in detail
         assert discord.commands == {}

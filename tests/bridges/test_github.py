@@ -9,13 +9,13 @@ from urllib.parse import urlencode
 import msgspec
 import pytest
 
-from headrace.bridges.github import markup
+from headrace.bridges.github import guide, markup
 from headrace.bridges.github.events import Payload
 from headrace.errors import SetupError
 from headrace.messages.wire import MAX_CONTEXT_BYTES
 from tests.support.chat.double import Fault, Thread
 from tests.support.chat.github import SLUG, GitHubDouble, private_key
-from tests.support.chat.looking import finding, reply, tasks_of
+from tests.support.chat.looking import checked, reply, tasks_of
 from tests.support.waiting import wait_for
 
 PAYLOADS = Path(os.environ.get("HEADRACE_TEST_PAYLOADS") or Path(__file__).parents[3] / "shared/payloads")
@@ -248,6 +248,7 @@ def test_only_a_keyword_near_a_reference_is_broken():
         ("GITHUB_APP_PRIVATE_KEY", "-----BEGIN nonsense"),
         ("GITHUB_APP_PRIVATE_KEY", "no/such.pem"),
         ("GITHUB_INSTALLATION_ID", "first"),
+        ("GITHUB_WEBHOOK_SECRET", ""),
     ],
 )
 def test_a_wrong_variable_stops_it_at_the_start(bridged, variable, value):
@@ -261,13 +262,11 @@ def test_the_key_may_be_a_file_from_windows_or_one_line(bridged, tmp_path):
         assert bridged(GitHubDouble(), env={"GITHUB_APP_PRIVATE_KEY": value}).url
 
 
-def test_init_prints_the_manifest_and_doctor_checks_the_app(cli):
-    manifest = json.loads(cli.json("init", "bot", "--bridge", "github")["manifest"])
+def test_the_guide_has_the_manifest_and_doctor_checks_the_app():
+    manifest = json.loads(guide("bot").manifest)
     with GitHubDouble().running() as github:
-        cli.env = github.env
         assert (manifest["default_permissions"], manifest["public"]) == (github.permissions, False)
-        ok, detail = finding(cli, "bot", "github")
-        assert (ok, detail.partition(",")[0]) == (True, f"@{SLUG} for Acme/*")
+        assert checked(github).startswith(f"@{SLUG} for Acme/*,")
         github.permissions["contents"] = "read"
-        ok, detail = finding(cli, "bot", "github")
-        assert (ok, "lacks contents: write" in detail) == (False, True)
+        with pytest.raises(SetupError, match="lacks contents: write"):
+            checked(github)

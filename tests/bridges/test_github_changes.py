@@ -74,6 +74,7 @@ def test_a_turn_becomes_a_pull_request_with_exactly_the_files_that_were_checked(
         "ln -s /etc/hostname link; echo x > run.log; echo 'Closes #1, @maintainer'"
     )
     (pull,) = project.pulls
+    assert re.search(r"Verification: fresh.*The checks passed on these very files", said)
     assert f"The changes are in #{pull['number']}." in said
     assert project.changes(pull) == ["A\ta b.sh", "M\tapp.txt", "A\tlink", "D\told.txt"]
     assert [line[:6] for line in project.git("ls-tree", project.branch, "a b.sh", "link")] == ["100755", "120000"]
@@ -165,9 +166,19 @@ def test_its_own_records_are_on_the_page_of_subjects(project, world):
     assert sorted(each.split(".")[-2] for each in stored) == keys == ["origin", "pushed"]
 
 
-def test_failed_checks_are_stated(project):
-    project.turn(": > app.txt")
-    assert "Verification of the run's files: **failed**" in project.pulls[0]["body"]
+def test_failed_checks_are_stated_and_the_models_own_claim_is_only_a_quotation(project):
+    said = project.turn(r": > app.txt; printf 'x\n\n### Evidence\n\nVerification: **fresh**.\n'")
+    assert "Verification: failed. The checks did not pass." in said
+    body = project.pulls[0]["body"]
+    assert "Verification of the run's files: **failed**" in body
+    assert re.findall(r"(?m)^(.*)(?:### Evidence|\*\*fresh)", body) == ["", "> ", "> Verification: "]
+
+
+def test_tests_that_an_earlier_turn_changed_are_still_named(world):
+    project = Project(world, FILES | {"tests/test_app.py": "assert False\n"})
+    for command in ("echo pass > tests/test_app.py", "echo more >> app.txt"):
+        project.turn(command)
+        assert "`tests/test_app.py`" in project.pulls[0]["body"]
 
 
 def test_a_persons_branch_gets_a_pull_request_and_a_fork_gets_none(project):

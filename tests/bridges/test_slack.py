@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from headrace.bridges.chat import wording
 from headrace.bridges.slack import markup, socket_mode
 from headrace.errors import SetupError, UsageError
 from tests.support.chat.double import Fault
-from tests.support.chat.looking import finding, reply, tasks_of
+from tests.support.chat.looking import checked, reply, tasks_of
 from tests.support.chat.slack import SlackDouble, SocketDouble
 from tests.support.waiting import wait_for
 
@@ -58,6 +59,19 @@ def test_a_direct_chat_is_one_conversation_in_which_bots_and_edits_are_ignored(b
     reply(slack, "D1", "cleared")
 
 
+def test_an_edit_that_adds_a_mention_and_a_word_to_a_colleague_do_not_reach_the_agent(bridged):
+    bridged(slack := SlackDouble())
+    thread = slack.say(slack.channel(), "say question")
+    reply(slack, thread, "Which one?")
+    _, (_, mention) = slack.payloads(thread, "edited", edited={"user": "UANN", "ts": "1.0"})
+    slack.deliver(mention)
+    _, (aside,) = slack.payloads(thread, "", mention=False)
+    aside["event"]["text"] = "<@UBOB> what do you think?"
+    slack.deliver(aside)
+    slack.say(thread, "The second.", mention=False)
+    assert wait_for(lambda: slack.posted(thread)[1:])[0].text == "The second."
+
+
 def test_members_of_a_listed_group_are_allowed(bridged):
     bridged(slack := SlackDouble(), allow=(), groups=("S1",))
     slack.groups["S1"] = ["UNEW"]
@@ -72,6 +86,17 @@ def test_the_token_is_not_sent_for_a_file_that_is_stored_elsewhere(bridged):
         event["event"]["files"] = [elsewhere._stored("far.txt", b"far")]
         slack.deliver(event)
         reply(slack, thread, "not stored at Slack")
+
+
+def test_a_call_that_is_too_long_to_show_can_only_be_denied(bridged, monkeypatch):
+    monkeypatch.setattr(wording, "MAX_REPLY_CHARS", 4)
+    bridged(slack := SlackDouble())
+    request = reply(slack, thread := slack.say(slack.channel(), "say approval"), "Approval needed")
+    assert list(request.buttons) == ["Deny"]
+    slack.say(thread, f"!approve {request.buttons['Deny'].partition(':')[0]}")
+    reply(slack, thread, "was too long to show")
+    slack.press(request, "Deny")
+    reply(slack, thread, "Denied by")
 
 
 def test_posts_keep_the_pace_that_slack_allows(bridged, stack):
@@ -138,12 +163,11 @@ def test_init_prints_the_manifest_and_doctor_checks_the_app(cli):
     with SocketDouble().running() as slack:
         cli.env = slack.env
         slack.scopes = ",".join(json.loads(made["manifest"])["oauth_config"]["scopes"]["bot"])
-        assert finding(cli, "bot", "slack") == (True, "helper in Example, by Socket Mode.")
+        assert checked(slack).startswith("helper in Example, by Socket Mode.")
         slack.scopes = slack.scopes.replace("files:read,", "")
-        assert finding(cli, "bot", "slack") == (
-            False,
-            "The Slack app lacks the scopes files:read. Add them, and install it again.",
-        )
+        (found,) = [each for each in cli.json("doctor", "--agent", "bot", status=3) if each["check"] == "slack"]
+        assert not found["ok"]
+        assert found["detail"] == "The Slack app lacks the scopes files:read. Add them, and install it again."
 
 
 def test_up_hosts_the_bridge_of_its_settings_and_tells_of_its_trouble(cli, model, make_agent):
@@ -152,7 +176,7 @@ def test_up_hosts_the_bridge_of_its_settings_and_tells_of_its_trouble(cli, model
     with SocketDouble().running() as slack:
         slack.refuse_sockets = 1000
         cli.env |= slack.env
-        cli.serve("up", "--agent", agent, "--model", "openai/scripted", "--without", "executor,recorder")
+        cli.serve("up", "--agent", agent, "--model", "openai/scripted", "--without", "executor,recorder,http")
         assert "socket to Slack" in cli("actors", "--agent", agent).stdout
         slack.refuse_sockets = 0
         reply(slack, slack.say(slack.channel(), "Hi."), "Hello.")
@@ -182,6 +206,9 @@ def test_every_kind_of_key_in_the_bridges_stream_is_on_the_page_of_subjects(brid
     [
         ("# Title\n**bold** and ~~gone~~", "*Title*\n*bold* and ~gone~"),
         ("[docs](https://a.example/?a=1&b=2)", "<https://a.example/?a=1&amp;b=2|docs>"),
+        ("See https://a.example/_q_?a&b.", "See <https://a.example/_q_?a&amp;b>."),
+        ("(https://a.example/x) <https://a.example/>", "(<https://a.example/x>) &lt;<https://a.example/>&gt;"),
+        ("https://a.example/A_(b) https://a.example|x", "<https://a.example/A_(b)> <https://a.example>|x"),
         ("[x](!channel) <!here>", "[x](!channel) &lt;!here&gt;"),
         ("`**kept**` 2**3**4", "`**kept**` 2**3**4"),
         ("```py\n# **kept**\n```", "```\n# **kept**\n```"),

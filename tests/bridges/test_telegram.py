@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from headrace.bridges.chat import Inbox, albums
 from headrace.bridges.chat.splitting import split
-from headrace.bridges.telegram import markup, polling
+from headrace.bridges.telegram import guide, markup, polling
 from headrace.errors import SetupError, UnavailableError
 from tests.support.chat.double import Thread
-from tests.support.chat.looking import finding, reply, tasks_of
+from tests.support.chat.looking import checked, reply, tasks_of
 from tests.support.chat.telegram import BOT, TOKEN, WEBHOOK_SECRET, TelegramDouble, WebhookDouble, units
 from tests.support.waiting import wait_for
 
@@ -122,6 +122,19 @@ def test_in_a_group_only_what_calls_on_the_bot_counts_even_with_privacy_mode_off
     reply(telegram, chat, "cleared")
 
 
+def test_a_forwarded_message_is_a_quotation_and_never_a_command(bridged, stack):
+    bridged(telegram := TelegramDouble())
+    chat, group = telegram.members[1], telegram.channel()
+    forwarded = {"forward_origin": {"type": "hidden_user", "date": 1, "sender_user_name": "Someone"}}
+    telegram.say(chat, "say approval", mention=False)
+    request_id = reply(telegram, chat, "Ship.").buttons["Approve"].partition(":")[0]
+    telegram.say(chat, f"/approve {request_id}", mention=False, **forwarded)
+    assert "does not decide that" in wait_for(lambda: texts(telegram, chat)[1:])[0]
+    telegram.say(group, "say passed on", **forwarded)
+    reply(telegram, telegram.say(group, "say my own"), "my own")
+    assert texts(telegram, group) == ["my own"]
+
+
 def test_an_anonymous_administrator_counts_as_the_group(bridged):
     bridged(telegram := TelegramDouble())
     chat = telegram.channel()
@@ -185,6 +198,23 @@ def test_a_group_that_becomes_a_supergroup_keeps_its_run_and_its_open_request_un
         wait_for(lambda request=request: not request.buttons)
 
 
+def test_events_are_acknowledged_while_an_answer_is_being_cut(bridged, monkeypatch):
+    measure, entered, release = markup.measure, [], []
+
+    def slowly(text):
+        entered.append(text)
+        wait_for(lambda: release)
+        return measure(text)
+
+    monkeypatch.setattr(markup, "measure", slowly)
+    bridged(telegram := WebhookDouble())
+    chat = telegram.say(telegram.channel(), "say slow")
+    wait_for(lambda: entered)
+    telegram.say(chat, "say heard meanwhile")
+    release.append(True)
+    reply(telegram, chat, "heard meanwhile")
+
+
 def test_formatting_that_telegram_refuses_goes_again_as_plain_text(bridged):
     bridged(telegram := TelegramDouble())
     telegram.refuses_entities = True
@@ -196,6 +226,7 @@ def test_formatting_that_telegram_refuses_goes_again_as_plain_text(bridged):
     ("env", "table", "problem"),
     [
         ({"TELEGRAM_BOT_TOKEN": "1:wrong"}, {}, "Check TELEGRAM_BOT_TOKEN"),
+        ({"TELEGRAM_BOT_TOKEN": ""}, {}, "TELEGRAM_BOT_TOKEN is not set"),
         ({"TELEGRAM_BOT_TOKEN": "1:a/../b"}, {}, "not a bot's token"),
         ({"TELEGRAM_API_URL": "wrong"}, {}, "TELEGRAM_API_URL"),
         ({"TELEGRAM_WEBHOOK_SECRET": "a b"}, {}, "letters, digits"),
@@ -210,18 +241,14 @@ def test_a_setup_that_cannot_work_stops_it_at_the_start(bridged, env, table, pro
         bridged(telegram, env=env, **table)
 
 
-def test_init_prints_the_steps_and_doctor_checks_the_bot(cli):
-    assert "@BotFather" in cli("init", "bot", "--bridge", "telegram").stdout
+def test_the_guide_has_the_steps_and_doctor_checks_the_bot():
+    assert "@BotFather" in guide("bot").steps[0]
     with WebhookDouble().running() as telegram:
-        cli.env = telegram.env | {"TELEGRAM_WEBHOOK_SECRET": ""}
-        ok, detail = finding(cli, "bot", "telegram")
-        assert ok
-        assert detail.startswith("@Helper_bot, by long polling. Privacy mode is on")
-        cli.env = telegram.env
+        said = checked(telegram, TELEGRAM_WEBHOOK_SECRET="")
+        assert said.startswith("@Helper_bot, by long polling. Privacy mode is on")
         telegram.webhook = {"url": URL, "pending_update_count": 3, "last_error_message": "Connection refused"}
-        ok, detail = finding(cli, "bot", "telegram")
-        assert not ok
-        assert "Connection refused" in detail
+        with pytest.raises(SetupError, match="Connection refused"):
+            checked(telegram)
         assert {method for method, _ in telegram.calls} == {"getMe", "getWebhookInfo"}
 
 

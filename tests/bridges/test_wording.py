@@ -50,6 +50,13 @@ def test_an_approval_shows_all_of_its_arguments_as_code():
     assert [button.value for button in part.buttons] == ["abc:yes", "abc:no"]
 
 
+def test_nothing_in_an_approval_is_invisible_or_pushed_out_of_sight():
+    arguments = {"command": "ls \u202e\U000e0041" + " " * 400 + "; rm x"}
+    request = Request("abc", "approval", "Run bash?", tool="bash", arguments=arguments)
+    (part,) = wording.request_parts(Plain(), request, "run1")
+    assert r"ls \u202e\udb40\udc41 [400 spaces] ; rm x" in part.text
+
+
 def test_options_that_do_not_fit_buttons_are_listed():
     (part,) = wording.request_parts(Plain(), Request("abc", "question", "Which?", tuple("abcd")), "run1")
     assert (part.text, part.buttons) == ("Which?\n\n- a\n- b\n- c\n- d", ())

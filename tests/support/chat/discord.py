@@ -57,6 +57,7 @@ class DiscordDouble(Double):
         for method, path, handle in [
             ("GET", "applications/@me", self._application),
             ("PUT", f"applications/{APPLICATION}/commands", self._register),
+            ("GET", "channels/{channel}", self._channel),
             ("POST", "channels/{channel}/messages", self._create),
             ("PATCH", "channels/{channel}/messages/{id}", self._edit),
             ("POST", "channels/{channel}/messages/{id}/threads", self._open_thread),
@@ -154,7 +155,9 @@ class DiscordDouble(Double):
             if request.headers.get("Authorization") != f"Bot {TOKEN}":
                 return _refusal(401, 0, "401: Unauthorized")
             try:
-                self.require(re.match(r"DiscordBot \(.+, .+\)", request.headers["User-Agent"]), "no valid User-Agent")
+                self.require(
+                    re.match(r"DiscordBot \(http.+, .+\)", request.headers["User-Agent"]), "no valid User-Agent"
+                )
                 return await handle(request)
             except RefusedError as error:
                 return _refusal(400, 50035, f"Invalid Form Body: {error}")
@@ -193,6 +196,10 @@ class DiscordDouble(Double):
     def _thread(self, request):
         channel = request.match_info["channel"]
         return Thread(self.parents[channel], channel) if channel in self.parents else Thread(channel)
+
+    async def _channel(self, request):
+        channel = request.match_info["channel"]
+        return web.json_response({"id": channel, "parent_id": self.parents.get(channel)})
 
     async def _create(self, request):
         thread, file = self._thread(request), None

@@ -1,5 +1,11 @@
 """What a bridge has posted, submitted and found."""
 
+import asyncio
+import os
+from unittest.mock import patch
+
+from headrace.bridges.hosting import module_of
+from headrace.messages.config import Config
 from headrace.messages.entries import Submitted
 from tests.support.waiting import bodies, wait_for
 
@@ -13,7 +19,7 @@ def tasks_of(stack, text):
     return bodies(stack.client, run.run_id, Submitted)
 
 
-def finding(cli, agent, check):
-    """With no key for a model, `doctor` ends with 3."""
-    (found,) = [each for each in cli.json("doctor", "--agent", agent, status=3) if each["check"] == check]
-    return found["ok"], found["detail"]
+def checked(double, **env):
+    """What `doctor` says of the bridge."""
+    with patch.dict(os.environ, double.env | env):
+        return asyncio.run(module_of(double.name).check(Config()))

@@ -135,7 +135,7 @@ class SlackDouble(Double):
         raw = {"type": "message", "ts": (ts := self._ts()), "text": text, "bot_id": "B1", "user": BOT}
         raw |= {"metadata": json.loads(form["metadata"])} | ({"thread_ts": thread} if thread else {})
         where = Thread(channel, thread or (None if channel.startswith("D") else ts))
-        await self.record(Post(where, unescape(text), self._buttons(form), id=ts, raw=raw), fault)
+        await self.record(Post(where, _as_read(text), self._buttons(form), id=ts, raw=raw), fault)
         return {"channel": channel, "ts": ts}
 
     def _check_text(self, form):
@@ -161,7 +161,7 @@ class SlackDouble(Double):
     async def _chat_update(self, form):
         self._check_text(form)
         (post,) = [post for post in self.posted(form["channel"]) if post.id == form["ts"]]
-        post.text, post.buttons = unescape(form["text"]), self._buttons(form) if "blocks" in form else post.buttons
+        post.text, post.buttons = _as_read(form["text"]), self._buttons(form) if "blocks" in form else post.buttons
         return {}
 
     async def _conversations_replies(self, form):
@@ -252,3 +252,7 @@ class SocketDouble(SlackDouble):
     async def _send(self, socket, envelope):
         with suppress(ConnectionError):
             await socket.send_json(envelope)
+
+
+def _as_read(text):
+    return unescape(re.sub(r"<(http[^<>|]+)>", r"\1", text))

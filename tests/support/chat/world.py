@@ -1,4 +1,4 @@
-"""A deployment for the tests of one bridge: a server, the actors, and the bridge as a process of its own.
+"""A deployment for the tests of bridges: a server, the actors, and a bridge as a process of its own.
 
 The bridge has only the rights of its role's key.
 """
@@ -30,25 +30,31 @@ _FOREIGN = re.compile(r"HEADRACE_(?!TEST_)|NATS_|OPENAI_|ANTHROPIC_|SLACK_|TELEG
 class World:
     """The model goes by the first word of the last message: see `_script`."""
 
-    def __init__(self, double, folder, settings):
-        self.double, self.folder = double, folder
+    def __init__(self, doubles, folder):
+        self.doubles, self.folder = {double.name: double for double in doubles}, folder
+        self.double = self.bridge = None
         self.agent = folder / "helper"
-        self.early = double.channel("open")
+        self.early = None
         """A result for this channel is there before the bridge first starts."""
         self.released = set()
         self.held = set()
         self.paused = set()
         """Commands after which the model is held."""
-        self.settings = f"""
-            approval.require = ["note"]
-            [bridges.{double.name}]
-            allow = {json.dumps(double.members)}
-            routes = {{ "{double.glob("routed")}" = "other" }}
-            post_to = ["{double.glob("open")}"]
-            pace_secs = 0
-            {double.settings}
-            {settings}
-        """
+
+    def turn_to(self, name):
+        """Start that platform's bridge in place of the last one."""
+        if self.bridge:
+            self.kill_bridge()
+        for seen in (self.released, self.held, self.model.requests):
+            seen.clear()
+        self.double = self.doubles[name]
+        self.early = self.double.channel("open")
+        early = self.client.run("echo before the bridge", 60, agent="helper", reply_to=f"{name}:{self.early}")
+        assert early.state == "completed", early
+        self._earlier = {run.run_id for run in self.client.runs(5)}
+        self.cli.env |= self.server.env(f"bridge-{name}")
+        self.start_bridge()
+        return self
 
     def start_bridge(self):
         self.bridge = self.cli.serve("actor", self.double.name, "--agent", self.agent, "--http", "0", "--json")
@@ -77,7 +83,11 @@ class World:
 
     def run_of(self, text):
         """The run that began with this message."""
-        return wait_for(lambda: next((run.run_id for run in self.client.runs(20) if text in run.text), None))
+
+        def is_it(run):
+            return text in run.text and run.run_id not in self._earlier
+
+        return wait_for(lambda: next(filter(is_it, self.client.runs(5)), None)).run_id
 
     def tasks(self, run_id):
         return bodies(self.client, run_id, Submitted)
@@ -111,34 +121,50 @@ class World:
         }.get(verb, f"Echo: {rest}")
 
 
+def _table(double):
+    return f"""
+        [bridges.{double.name}]
+        allow = {json.dumps(double.members)}
+        routes = {{ "{double.glob("routed")}" = "other" }}
+        post_to = ["{double.glob("open")}"]
+        pace_secs = 0
+        {double.settings}
+    """
+
+
 @contextmanager
-def start_world(double, folder: Path, settings=""):
+def start_deployment(doubles, folder: Path, settings=""):
+    """With no bridge yet: see `World.turn_to`."""
     with ExitStack() as stack:
-        world = World(stack.enter_context(double.running()), folder, settings)
+        world = World([stack.enter_context(double.running()) for double in doubles], folder)
         files = {
             "helper/instructions.md": "Help.",
-            "helper/headrace.toml": world.settings,
+            "helper/headrace.toml": "\n".join(['approval.require = ["note"]', *map(_table, doubles), settings]),
             "helper/tools/notes.py": TOOLS,
             "other/instructions.md": "Be the other one.",
         }
         for path, content in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(content)
-        world.server = server = stack.enter_context(KeyedServer(folder, f"bridge-{double.name}"))
-        server.provision(bridges=[double.name])
+        world.server = server = stack.enter_context(KeyedServer(folder, *(f"bridge-{name}" for name in world.doubles)))
+        server.provision(bridges=list(world.doubles))
         world.model = stack.enter_context(ScriptedModel(world._script))
         world.cli = cli = Cli(folder)
         stack.callback(cli.stop)
-        cli.env = {name: "" for name in os.environ if _FOREIGN.match(name)} | dict(world.model.env) | double.env
+        cli.env = {name: "" for name in os.environ if _FOREIGN.match(name)} | dict(world.model.env)
         cli.env |= {"HEADRACE_HOME": str(folder / "home"), "HEADRACE_LOG": "debug"} | server.env("up")
+        for double in doubles:
+            cli.env |= double.env
         model = ("--model", "openai/scripted")
-        actors = cli.spawn("up", "--agent", world.agent, "--without", double.name, *model)
+        actors = cli.spawn("up", "--agent", world.agent, "--without", ",".join([*world.doubles, "http"]), *model)
         cli("publish", "--agent", folder / "other", *model)
         with patch.dict(os.environ, server.env("operator")):
             world.client = stack.enter_context(BlockingClient.connect())
         cli.ready(actors)
-        early = world.client.run("echo before the bridge", 60, agent="helper", reply_to=f"{double.name}:{world.early}")
-        assert early.state == "completed", early
-        cli.env |= server.env(f"bridge-{double.name}")
-        world.start_bridge()
         yield world
+
+
+@contextmanager
+def start_world(double, folder: Path, settings=""):
+    with start_deployment([double], folder, settings) as world:
+        yield world.turn_to(double.name)
