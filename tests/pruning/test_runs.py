@@ -130,10 +130,10 @@ async def test_of_a_task_and_a_prune_at_one_run_only_one_wins(url, model, agent,
                 raced.append(await client.run("New.", 30, address="desk"))
             return await append(subject, data, after)
 
-        async def seal_before_task(journal, run, *rest):
+        async def seal_before_task(journal, run, *rest, **options):
             if run == old.run_id:  # Its marker names this run by now.
                 assert ids_of(await client.prune(0)) == {run}
-            await push(journal, run, *rest)
+            await push(journal, run, *rest, **options)
 
         if first == "task":
             monkeypatch.setattr(bus, "append", task_before_seal)
