@@ -5,6 +5,9 @@ BIN := .venv/bin
 EVERYTHING_VERSION := 2026.8.31
 EVERYTHING := .tools/mcp/.everything-$(EVERYTHING_VERSION)
 
+# The tests start hundreds of processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: docs demo test lint lock bench bench-lock vendor
 
 demo: .venv/.ready
