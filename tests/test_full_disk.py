@@ -1,6 +1,7 @@
 """Disks and quotas that fill up, and get room again."""
 
 import asyncio
+import re
 import threading
 
 import pytest
@@ -47,7 +48,7 @@ def test_the_embedded_servers_disk_fills_and_work_goes_on_when_it_has_room(cli, 
     go = holding(model, [*replies, call("ask_human", question="More?"), "Ended."], step=1)
     up = cli.serve("up", "--data", disk.path, *MODEL)
     monkeypatch.setenv("NATS_NKEY", str(disk.seen / "nats" / "user.nk"))
-    with BlockingClient.connect(up.out.read_text().split(" on ")[1].split()[0]) as client:
+    with BlockingClient.connect(re.search(r"nats://\S+", up.out.read_text())[0]) as client:
         ticket = client.submit("Hold.")
         wait_for(lambda: len(model.requests) == 2)
         disk.fill()

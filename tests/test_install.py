@@ -12,8 +12,8 @@ UV = shutil.which("uv", path=ROOT / ".tools" / "uv" / "bin") or shutil.which("uv
 
 
 def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    assert done.returncode == 0, done.stdout
     return done.stdout
 
 

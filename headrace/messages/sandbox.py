@@ -86,6 +86,7 @@ class SandboxPolicy(Data, frozen=True, forbid_unknown_fields=True):
     allow_hosts: _Hosts = ()
     """Commands reach these, through a proxy, and nothing else."""
     credentials: dict[str, Credential] = {}
+    """What the proxy adds to requests, so that commands never hold it."""
     image: _Image | None = None
     """For `container` and `microsandbox`."""
     setup: Annotated[tuple[_Text, ...], Meta(max_length=64)] = ()

@@ -10,6 +10,7 @@ from headrace.agent.folder import load_agent
 from headrace.errors import DamagedError
 from headrace.messages.entries import Closed, Replied, Returned
 from headrace.run import workers
+from headrace.run.files import UNDONE
 from headrace.testing import call
 from tests.support.hosting import NO_SANDBOX, hosted
 from tests.support.waiting import bodies, eventually, lines, wait_for
@@ -103,7 +104,7 @@ def test_cancel_stops_a_command_and_the_conversation_goes_on(headrace_stack):
     assert client.cancel(run) is None
 
     assert client.run("hi", 30, run_id=run).response == "Hello."
-    assert stack.model.requests[-1].texts("tool") == [workers.INTERRUPTED, workers.NOT_RUN]
+    assert stack.model.requests[-1].texts("tool") == [workers.INTERRUPTED, f"{workers.NOT_RUN}\n\n{UNDONE}"]
     assert not (stack.workspace(run) / "never").exists()
     assert not bodies(client, run, Returned)
 

@@ -1,7 +1,6 @@
 """The demo itself. The server, the actors, the sandbox and the kill are real."""
 
 import asyncio
-import difflib
 import os
 import sys
 from asyncio.subprocess import PIPE, Process
@@ -68,7 +67,8 @@ async def demo(target: Target, model: str | None) -> int:
                 transcript.add(run, event.body)
         if len(commands) < 2:
             output.write("The model ran fewer than two commands, so no executor was killed.\n", screen, "red")
-        output.write(f"\n{_changes(data / 'workspaces' / run)}\n", screen)
+        patches = "".join(change.patch for change in await client.diff(run))
+        output.write("\n" + (patches or "The project's files are unchanged.\n") + "\n", screen)
         return conclude(await client.wait(ticket), target, response_shown=True)
 
 
@@ -102,13 +102,3 @@ async def _executor(target: Target) -> AsyncIterator[Process]:
         with suppress(ProcessLookupError):
             process.terminate()
         await process.wait()
-
-
-def _changes(workspace: Path) -> str:
-    lines: list[str] = []
-    for before in sorted((AGENT / "context").glob("*.py")):
-        after = workspace / before.name
-        text = after.read_text(errors="replace") if after.is_file() and not after.is_symlink() else ""
-        old, new = before.read_text().splitlines(True), text.splitlines(True)
-        lines += difflib.unified_diff(old, new, before.name, before.name)
-    return "".join(lines) if workspace.exists() and lines else "The project's files are unchanged.\n"
