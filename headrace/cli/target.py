@@ -28,6 +28,11 @@ class Target:
         return self.data.resolve() if self.data else default_data(self.agent)
 
     @property
+    def is_shared(self) -> bool:
+        """Whether the deployment was named, so that others may depend on what is published there."""
+        return bool(self.nats or self.data)
+
+    @property
     def agent_name(self) -> str | None:
         from headrace.agent import files
         from headrace.agent.folder import read_config
