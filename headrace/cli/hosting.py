@@ -61,7 +61,7 @@ async def up(
         reloader = Reloader(target, load, clock=clock)
     elif clock:
         raise UsageError("--clock needs --reload. Without that, the clock is on.")
-    agent = reloader.agent if reloader else load()
+    agent = await reloader.open() if reloader else load()
     wanted = [*KINDS, *agent.revision.config.bridges.configured(), "http"]
     kinds = [kind for kind in dict.fromkeys(wanted) if kind not in left_out]
     if "model" in kinds:
@@ -140,7 +140,7 @@ async def _host(
     )
     async with Client.at(server, target.root) as client:
         if agent:
-            await _offer(client.deployment, agent, publish, shared=bool(target.nats or target.data) and not reloader)
+            await _offer(client.deployment, agent, publish, shared=target.is_shared and not reloader)
         activity = client.log_activity(_activity_logger()) if log else nullcontext()
         outer = [kind for kind in kinds if kind in bridges.KINDS]
         name = agent.revision.name if agent else target.agent_name
