@@ -47,7 +47,7 @@ QUERIES = {
 async def own_server(folder: Path) -> AsyncIterator[tuple[Client, psutil.Process]]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [find_server(), "-js", "-a", "127.0.0.1", "-p", str(port), "-sd", folder]
+    command = [str(find_server()), "-js", "-a", "127.0.0.1", "-p", str(port), "-sd", str(folder)]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
         try:
             while server.poll() is None and not psutil.Process(server.pid).net_connections():
