@@ -36,16 +36,25 @@ async def start(site: Site) -> AsyncIterator[None]:
     file = RecordsFile(site.options.data or default_data(), deployment.names.root)
     desk = _Desk(deployment, Recorder(deployment, file))
 
-    async def work(owned: bool) -> None:
-        if not owned:
-            while not file.try_own():
-                await asyncio.sleep(_STANDBY_SECS)
+    async def take_over() -> bool:
+        if owned := file.try_own():
             await desk.open()
+        return owned
+
+    async def work(owned: bool) -> None:
+        while not owned:
+            await asyncio.sleep(_STANDBY_SECS)
+            try:
+                owned = await take_over()
+                site.troubles.pop("recorder", None)
+            except HeadraceError as error:
+                if "recorder" not in site.troubles:
+                    log.warning("The recorder on standby cannot take over. %s", error)
+                site.troubles["recorder"] = "It is on standby, and cannot take over. Its log says why."
         await desk.recorder.keep_up(site.troubles)
 
     try:
-        if owned := file.try_own():
-            await desk.open()
+        owned = await take_over()
         async with aclosing(desk):
             desk.spawn(work(owned))
             yield

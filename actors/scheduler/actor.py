@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from functools import partial
 
+from headrace.actors.scheduler.tries import Tries
 from headrace.actors.site import Site
 from headrace.bus import reader
 from headrace.errors import HeadraceError
@@ -16,8 +18,7 @@ log = logging.getLogger("headrace")
 
 Clock = Callable[[], float]
 
-_FIRST_RETRY_SECS = 0.5
-_LAST_RETRY_SECS = 60
+_WHOLE = "The scheduler"
 
 
 @asynccontextmanager
@@ -33,16 +34,8 @@ async def running(
     deployment: Deployment, clock: Clock = time.time, troubles: dict[str, str] | None = None
 ) -> AsyncIterator[None]:
     """It may be stopped at any point, so it has nothing to drain."""
-    said = {} if troubles is None else troubles
-
-    async def watch() -> None:
-        said.pop("scheduler", None)
-        try:
-            await _watch(deployment, clock)
-        finally:
-            said["scheduler"] = "It fires no schedules until its next try. Its log says why."
-
-    task = asyncio.create_task(insist("The scheduler", watch))
+    tries = Tries({} if troubles is None else troubles)
+    task = asyncio.create_task(tries.insist(_WHOLE, partial(_watch, deployment, clock, tries)))
     try:
         yield
     finally:
@@ -50,20 +43,8 @@ async def running(
         await asyncio.wait([task])
 
 
-async def insist(who: str, work: Callable[[], Awaitable[None]]) -> None:
-    """Until it returns. Whatever stops it is logged, since schedules must not end in silence."""
-    secs = _FIRST_RETRY_SECS
-    while True:
-        try:
-            return await work()
-        except Exception as error:
-            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-            log.error("%s tries again in %g s: %s", who, secs, cause, exc_info=not isinstance(cause, HeadraceError))
-        await asyncio.sleep(secs)
-        secs = min(2 * secs, _LAST_RETRY_SECS)
-
-
-async def _watch(deployment: Deployment, clock: Clock) -> None:
+async def _watch(deployment: Deployment, clock: Clock, tries: Tries) -> None:
+    tries.mended(_WHOLE)
     names, roster = deployment.names, None
     catalogs = reader.newest(deployment.bus, names.index_stream, names.index("agents"), 0)
     async with asyncio.TaskGroup() as group, aclosing(catalogs):
@@ -72,7 +53,7 @@ async def _watch(deployment: Deployment, clock: Clock) -> None:
             if wanted := await _published(deployment) | await with_ledgers(deployment):
                 from headrace.actors.scheduler.roster import Roster
 
-                roster = roster or await Roster.open(deployment, clock, group)
+                roster = roster or await Roster.open(deployment, clock, group, tries)
                 roster.tend(wanted)
 
 

@@ -8,9 +8,10 @@ from secrets import token_hex
 
 from msgspec.structs import replace
 
-from headrace.actors.scheduler.actor import Clock, insist
+from headrace.actors.scheduler.actor import Clock
 from headrace.actors.scheduler.firings import Firings
 from headrace.actors.scheduler.releases import Releases
+from headrace.actors.scheduler.tries import Tries
 from headrace.schedules import deciding
 from headrace.store.deployment import Deployment
 from headrace.store.schedules import Records, pending
@@ -35,11 +36,11 @@ class Tender:
         self._is_busy = False
         self._warned_through = 0.0
 
-    async def run(self) -> None:
+    async def run(self, tries: Tries) -> None:
         look_secs = _FIRST_LOOK_SECS
         while True:
             self.stirred.clear()
-            await insist(f"The schedule {self._records.name} of {self._records.agent}", self._settle)
+            await tries.insist(f"The schedule {self._records.name} of {self._records.agent}", self._settle)
             with suppress(TimeoutError):
                 async with asyncio.timeout(look_secs if self._is_busy else None):
                     await self._rest()

@@ -7,8 +7,15 @@ import pytest
 
 from headrace import Client
 from headrace.actors import Options, serve
+from headrace.actors.recorder import recorder
+from headrace.actors.recorder.file import RecordsFile
+from headrace.actors.recorder.ingest import Ingest
+from headrace.actors.scheduler.releases import Releases
+from headrace.agent.folder import load_agent
 from headrace.bus import driver
 from headrace.bus.driver import Driver, Queue
+from headrace.errors import SetupError
+from headrace.store import room
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio
@@ -77,3 +84,56 @@ async def test_health_fails_while_the_server_is_away_and_recovers(server):
         await asyncio.to_thread(server.start)
         await until(lambda: not actors.troubles())
         assert (await client.run("Hello.")).reason == "unknown_agent"
+
+
+@asynccontextmanager
+async def hosting(server, kind, data):
+    async with (
+        Client.connect(server.url) as client,
+        serve(client.connection, Options(drain_secs=0, data=data), [kind]) as actors,
+    ):
+        assert not actors.troubles()
+        yield client, actors
+
+
+async def broken(*_):
+    raise SetupError("Broken.")
+
+
+async def test_health_fails_while_one_schedule_cannot_be_tended(server, make_agent, monkeypatch, tmp_path):
+    settings = 'model = "openai/scripted"\n[[schedules]]\nname = "s"\ncron = "0 0 1 1 *"\nprompt = "Go."\n'
+    async with hosting(server, "scheduler", tmp_path) as (client, actors):
+        with monkeypatch.context() as patch:
+            patch.setattr(Releases, "current", broken)
+            await load_agent(make_agent({"headrace.toml": settings})).publish(client.deployment)
+            assert list(await until(actors.troubles)) == ["scheduler"]
+        await until(lambda: not actors.troubles())
+
+
+async def test_a_recorder_on_standby_is_healthy_unless_it_cannot_take_over_or_keep_up(server, monkeypatch, tmp_path):
+    monkeypatch.setattr(recorder, "_LOOK_SECS", 0.01)
+    monkeypatch.setattr(recorder, "_LAG_SECS", 0.01)
+    data, moved = tmp_path / "data", tmp_path / "moved"
+    owner = RecordsFile(data, "headrace")
+    assert owner.try_own()
+    async with hosting(server, "recorder", data) as (_, actors):
+        data.rename(moved)
+        data.touch()
+        assert list(await until(actors.troubles)) == ["recorder"]
+        data.unlink()
+        moved.rename(data)
+        await until(lambda: not actors.troubles())
+        with monkeypatch.context() as patch:
+            patch.setattr(Ingest, "backlog", broken)
+            await owner.close()
+            assert "cannot catch up" in (await until(actors.troubles))["recorder"]
+        await until(lambda: not actors.troubles())
+
+
+async def test_health_fails_while_an_executors_disk_is_low(server, monkeypatch, tmp_path):
+    async with hosting(server, "executor", tmp_path / "data") as (_, actors):
+        with monkeypatch.context() as patch:
+            patch.setattr(room, "_KEPT_SHARE", 2)
+            patch.setattr(room, "_MAX_KEPT_DISK_BYTES", 1 << 62)
+            assert list(actors.troubles()) == ["executor"]
+        assert not actors.troubles()
