@@ -120,10 +120,10 @@ class _Intake:
         await self._reject(delivery, "internal_error", f"The task could not be taken in: {error}")
 
     async def _accept(self, task: Task, delivery: Delivery) -> None:
-        origin = delivery.stored.seq
+        origin, trace = delivery.stored.seq, traceparent.among(delivery.headers)
         if task.command == "fork":
             try:
-                await open_fork(self._deployment, task, origin)
+                await open_fork(self._deployment, task, origin, trace)
             except (UsageError, DamagedError) as error:
                 raise _RefusalError("invalid_task", str(error)) from None
             return
@@ -144,7 +144,7 @@ class _Intake:
             run = seen.run if seen and seen.revision else await self._run_at(agent, task.address, run)
         if run != ids.new_run_id(task.task_id):
             task = msgspec.structs.replace(task, start=None)
-        await admit(self._deployment, task, run, plan, origin, traceparent.among(delivery.headers))
+        await admit(self._deployment, task, run, plan, origin, trace)
 
     async def _run_at(self, agent: str, address: str, new_run: str) -> str:
         """A retired or pruned run gives up its address."""

@@ -10,6 +10,7 @@ from headrace.messages.wire import Result, Task, checked_task
 from headrace.store.deployment import Deployment
 from headrace.store.forks import open_fork
 from headrace.store.runs import checked_run
+from headrace.telemetry import traceparent
 
 
 def fork_task(run_id: str, step: int | None, task_id: str | None = None, principal: str | None = None) -> Task:
@@ -23,7 +24,7 @@ async def request_fork(deployment: Deployment, task: Task) -> Ticket | None:
     if deployment.journal.takes_orders:
         latest = await deployment.journal.last(str(task.run_id), subjects.INBOX_LANE)
         if latest and isinstance(latest.body, Submitted) and subjects.is_private(latest.body.plan.pools.model):
-            await open_fork(deployment, task)
+            await open_fork(deployment, task, trace=traceparent.current())
             return None
     return Ticket(task.task_id, await publish(deployment, task))
 

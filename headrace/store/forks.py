@@ -78,7 +78,7 @@ async def past(deployment: Deployment, run_id: str) -> Past:
     return Past(run, tasks[-1], by_step, dated(settled))
 
 
-async def open_fork(deployment: Deployment, task: Task, published_at: int = 0) -> None:
+async def open_fork(deployment: Deployment, task: Task, published_at: int = 0, trace: str | None = None) -> None:
     """The new run's first entry holds the conversation and names the snapshot, so it needs nothing of its origin."""
     old = await past(deployment, str(task.run_id))
     plan, point, run = old.task.plan, old.at(task.step), ids.new_run_id(task.task_id)
@@ -109,7 +109,7 @@ async def open_fork(deployment: Deployment, task: Task, published_at: int = 0) -
     own = Marker(FORMAT, run, published_at, plan.revision, fingerprint(task))
     marker = await deployment.index.mark(task.task_id, own)
     if marker.origin == published_at:
-        await deployment.journal.push(marker.run, subjects.INBOX_LANE, fact)
+        await deployment.journal.push(marker.run, subjects.INBOX_LANE, fact, trace=trace)
 
 
 async def _claim_objects(deployment: Deployment, fact: Submitted, spaces: set[str]) -> None:

@@ -13,6 +13,12 @@ from tests.support.waiting import wait_for
 COMMAND = [sys.executable, "-P", "-m", "headrace"]
 
 
+def tuned(module, **constants):
+    """In place of `COMMAND`, for a test that would otherwise sit out a real wait."""
+    code = f"import runpy, {module} as m; vars(m).update({constants}); runpy.run_module('headrace', None, '__main__')"
+    return [sys.executable, "-P", "-c", code]
+
+
 class Cli:
     def __init__(self, folder):
         self.folder = folder
@@ -31,12 +37,12 @@ class Cli:
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
 
-    def spawn(self, *arguments):
+    def spawn(self, *arguments, program=COMMAND):
         """Start a command. Its `out` and `err` are files."""
         out, err = (self.folder / f"{len(self.started)}.{name}" for name in ("out", "err"))
         with out.open("w") as stdout, err.open("w") as stderr:
             process = subprocess.Popen(
-                [*COMMAND, *map(str, arguments)],
+                [*program, *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

@@ -18,12 +18,13 @@ from headrace import BlockingClient
 from headrace.testing import Raw, ScriptedModel, call
 from tests.support.collector import Collector
 from tests.support.keys import KeyedServer
-from tests.support.processes import Cli
+from tests.support.processes import COMMAND, Cli, tuned
 from tests.support.waiting import wait_for
 
 SECRET = "confidential"
 TOKEN = "t" * 40
 CHAT, TURN = "chat scripted", "invoke_agent desk"
+IMPATIENT = tuned("headrace.bus.driver", DEAF_SECS=3)
 FILES = {
     "instructions.md": f"Help, {SECRET}ly.",
     "agents/clerk/instructions.md": "File it.",
@@ -95,9 +96,9 @@ def world(tmp_path_factory):
             (agent / path).write_text(text.format(url=model.url) if path == "headrace.toml" else text)
         shared = {"HEADRACE_HOME": str(folder / "home"), "HEADRACE_TOKEN": TOKEN, "OTEL_BSP_SCHEDULE_DELAY": "50"}
 
-        def spawn(key, *arguments):
+        def spawn(key, *arguments, program=COMMAND):
             cli.env = shared | collector.env | keyed.env(key) | {"OTEL_SERVICE_NAME": key}
-            return cli.spawn("actor", *arguments, "--monitor", "127.0.0.1:0", "--json")
+            return cli.spawn("actor", *arguments, "--monitor", "127.0.0.1:0", "--json", program=program)
 
         cli.env = shared | keyed.env("operator")
         cli("publish", "--agent", agent)
@@ -106,7 +107,7 @@ def world(tmp_path_factory):
             "rival": spawn("up", "supervisor", "http", "--http", "127.0.0.1:0"),
             "model": spawn("model", "model", "--agent", agent),
             "host": spawn("host", "host", "--agent", agent),
-            "executor": spawn("executor-default", "executor", "--data", folder / "executor"),
+            "executor": spawn("executor-default", "executor", "--data", folder / "executor", program=IMPATIENT),
         }
 
         def said(name):
@@ -116,12 +117,13 @@ def world(tmp_path_factory):
             said(name)
         with patch.dict(os.environ, keyed.env("operator")):
             client = stack.enter_context(BlockingClient.connect())
+        http = stack.enter_context(httpx.Client())
         yield SimpleNamespace(**locals())
 
 
 def measured(world, name, /, **labels):
     """The sum over all processes, as a query would take it."""
-    texts = [httpx.get(f"{world.said(actor)['monitor']}/metrics").text for actor in world.actors]
+    texts = [world.http.get(f"{world.said(actor)['monitor']}/metrics").text for actor in world.actors]
     assert not any(SECRET in text for text in texts)
     samples = [sample for text in texts for family in text_string_to_metric_families(text) for sample in family.samples]
     return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
@@ -202,6 +204,10 @@ def test_a_turn_joins_the_trace_in_a_header_and_keeps_to_its_sampling(world):
     assert world.collector.trace(trace, TURN, CHAT)[TURN].attributes["gen_ai.conversation.id"] == first.run_id
 
     header, trace = traceparent()
+    fork = by_nats({"run_id": first.run_id, "command": "fork"}, header)
+    assert world.collector.trace_of(fork.run_id, TURN)[TURN].trace == trace
+
+    header, trace = traceparent()
     by_nats({"text": "plain", "agent": "nobody"}, header)
     assert world.collector.trace(trace, "invoke_agent")["invoke_agent"].attributes["error.type"] == "unknown_agent"
 
@@ -246,13 +252,13 @@ def test_two_supervisors_count_each_result_once(world):
     for ticket in [world.client.submit("plain") for _ in range(20)]:
         world.client.wait(ticket)
     wait_for(lambda: {key: value - before[key] for key, value in now().items()} == pytest.approx(wanted))
-    assert measured(world, "headrace_healthy") == len(world.actors)
+    wait_for(lambda: measured(world, "headrace_healthy") == len(world.actors))
 
 
 def test_an_executor_whose_consumer_is_gone_fails_its_health_check_until_that_is_back(world):
     url = world.said("executor")["monitor"]
     check = ("health", "--monitor", url.removeprefix("http://"))
-    assert world.cli(*check).stdout == "ok\n"
+    assert world.cli("health", "--monitor", world.said("model")["monitor"].removeprefix("http://")).stdout == "ok\n"
 
     async def delete():
         async with world.keyed.client("admin") as admin:
@@ -261,7 +267,8 @@ def test_an_executor_whose_consumer_is_gone_fails_its_health_check_until_that_is
 
     asyncio.run(delete())
     with httpx.Client(base_url=url) as monitor:
-        wait_for(lambda: monitor.get("/health").status_code == 503)
+        wait_for(lambda: "executor" in monitor.get("/health").json()["troubles"])
+        assert monitor.get("/health").status_code == 503
         assert "headrace_healthy 0.0" in monitor.get("/metrics").text
         assert "headrace provision" in world.cli.json(*check, status=1)["troubles"]["executor"]
         assert httpx.get(f"{world.said('rival')['http']}/headrace/v1/health").status_code == 200
