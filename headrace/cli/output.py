@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from headrace.cli.themes import Theme
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_CONTROLS_IN_A_PIPE = re.compile("\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e]")
+"""Line ends are text, and so are the isolates and embeddings that right-to-left scripts need. Overrides are not."""
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _UNFINISHED = re.compile(r"(?:\r|\x1b(?:\[[0-9;]{0,64})?)\Z")
 
@@ -62,7 +64,11 @@ def inert(text: str) -> str:
 
 def escaped(text: str) -> str:
     """For text of which nothing may go unseen, such as a diff."""
-    return _CONTROLS.sub(lambda control: repr(control[0])[1:-1], text.replace("\r\n", "\n"))
+    return _CONTROLS.sub(_spelled, text.replace("\r\n", "\n"))
+
+
+def _spelled(control: re.Match[str]) -> str:
+    return repr(control[0])[1:-1]
 
 
 def is_screen(stream: TextIO) -> bool:
@@ -118,6 +124,14 @@ def write(text: str, stream: TextIO | None = None, colour: str | None = None) ->
 
 def line(text: str = "", colour: str | None = None) -> None:
     write(text + "\n", colour=colour)
+
+
+def answer(text: str) -> None:
+    """A model's. A pipe may end at a terminal, so it too gets nothing that could drive one."""
+    if stdout.isatty():
+        line(text)
+    else:
+        emit(_CONTROLS_IN_A_PIPE.sub(_spelled, _COLOURS.sub("", text)) + "\n", stdout)
 
 
 def data(text: str) -> None:

@@ -228,7 +228,7 @@ def conclude(
     if result.output is not None and not response_shown:
         output.json(result.output)
     elif result.response and not response_shown:
-        output.line(result.response)
+        output.answer(result.response)
     if result.error:
         output.error(result.error)
     if result.unsaved:

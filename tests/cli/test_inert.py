@@ -1,12 +1,16 @@
 """Nothing that a model or a tool says can drive the terminal, in any command that prints it."""
 
+import io
 import json
+import re
 
 import pytest
 
 from headrace.cli import output
 from headrace.cli.requests import described
-from headrace.messages.wire import Request
+from headrace.cli.target import Target
+from headrace.cli.transcript import conclude
+from headrace.messages.wire import Request, Result
 from headrace.testing import Reply, call
 from tests.support.terminal import CONTROLS, Terminal
 
@@ -32,6 +36,15 @@ def test_a_text_reads_the_same_wherever_it_is_split():
         pieces = output.Pieces()
         assert pieces.add(text[:at]) + pieces.add(text[at:], last=True) == output.inert(text)
     assert not CONTROLS.search(output.inert(text))
+
+
+def test_a_piped_answer_is_the_models_text_in_any_script(monkeypatch):
+    text = "a\tb\r\nc \U0001f469\u200d\U0001f4bb \u2067\u05d0\u05d1\u2069 \u202b\u0627\u0628\u202c\u200f\u2028d"
+    monkeypatch.setattr(output, "stdout", pipe := io.StringIO(newline=""))
+    said = text + "\r\x1b[2J\u202e"
+    result = Result(result_id="i", run_id="r", task_id="t", state="completed", reason="finished", response=said)
+    conclude(result, Target(None, None, None, "headrace", json=False), brief=True)
+    assert pipe.getvalue() == text + r"\r\x1b[2J\u202e" + "\n"
 
 
 @pytest.mark.parametrize(
@@ -73,8 +86,8 @@ def test_every_command_shows_controls_escaped(cli, model, make_agent, server, tm
     check(chat.type("\x04"))
     piped = cli("submit", HOSTILE, "--wait", *agent)
     assert SHOWN in piped.stdout
-    assert not CONTROLS.search(piped.stdout + piped.stderr)
-    run = cli.json("runs", *agent)[0]["run_id"]
+    assert not CONTROLS.search(piped.stdout.replace("\u2066", "") + piped.stderr)
+    run = re.search(r": run (\w+),", piped.stderr)[1]
     cli("schedules", "trigger", "s", "--as", "who\u202e\x9b", *agent)
     in_place = at_terminal("run", "Go.", "--workspace", here)
     check(in_place, r"+A\x1b]8;;")

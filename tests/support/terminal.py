@@ -42,8 +42,7 @@ class Terminal:
 
         def index():
             if self.screen.cursor.y == lines - 1:
-                top = self.screen.buffer[0]
-                self.scrollback.append("".join(top[x].data for x in range(columns)).rstrip())
+                self.scrollback.append(self.row(0))
             scroll()
 
         self.screen.index = index
@@ -52,14 +51,19 @@ class Terminal:
     @property
     def text(self):
         """All that a person can see or scroll back to."""
-        return "\n".join([*self.scrollback, *(row.rstrip() for row in self.screen.display)]).rstrip()
+        return "\n".join([*self.scrollback, *map(self.row, range(self.screen.lines))]).rstrip()
+
+    def row(self, number):
+        """Only cells that were written are looked at: the emulator's own `display` measures every one."""
+        cells = self.screen.buffer[number]
+        return "".join(cells[x].data for x in range(max(cells, default=-1) + 1)).rstrip()
 
     def shows(self, text, times=1):
         return self._until(lambda: self.text.count(text) >= times)
 
     def prompts(self, prompt=">"):
         """Wait until the cursor stands after this prompt."""
-        return self._until(lambda: self.screen.display[self.screen.cursor.y].rstrip() == prompt)
+        return self._until(lambda: self.row(self.screen.cursor.y) == prompt)
 
     def type(self, text):
         os.write(self.ours, text.encode())
