@@ -6,6 +6,7 @@ import os
 import sys
 import termios
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from headrace.cli import output
 from headrace.cli.requests import described, how_to_answer, quoted
@@ -22,8 +23,8 @@ _LOOK_SECS = 0.5
 _LINE_BYTES = 1 << 16
 _VERDICTS = {"y": True, "yes": True, "n": False, "no": False}
 
-ReadLine = Callable[[str], Awaitable[str | None]]
-"""Shows a prompt, and gives what is typed from then on, or None at the end of input."""
+ReadLine = Callable[[Callable[[], None], str], Awaitable[str | None]]
+"""Calls what shows the request, shows a prompt, and gives what is typed from then on, or None at the end of input."""
 
 
 def user_name() -> str:
@@ -89,12 +90,10 @@ async def _read_answer(request: Request, read: ReadLine) -> tuple[str | None, bo
     page = max(size.lines - 2, 1) if size and request.kind == "approval" else len(rows)
     question = "Answer: " if request.kind == "question" else "Approve? (y, or n and a reason) "
     while True:
-        # What was typed before this was on the screen is no answer to it.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        output.write("".join(f"{row}\n" for row in rows[:page]), sys.stderr, "yellow")
+        show = partial(output.write, "".join(f"{row}\n" for row in rows[:page]), sys.stderr, "yellow")
         rows = rows[page:]
         more = f"{len(rows):,} more line{'s' * (len(rows) > 1)}. (Enter shows them, n denies) "
-        if (line := await read(more if rows else question)) is None:
+        if (line := await read(show, more if rows else question)) is None:
             return None
         word, _, reason = line.strip().partition(" ")
         if request.kind == "question" and word:
@@ -105,7 +104,9 @@ async def _read_answer(request: Request, read: ReadLine) -> tuple[str | None, bo
             return reason.strip() or None, approved
 
 
-async def _line(prompt: str) -> str | None:
+async def _line(show: Callable[[], None], prompt: str) -> str | None:
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    show()
     output.write(prompt, sys.stderr)
     if not (line := await _typed()):
         output.write("\n", sys.stderr)

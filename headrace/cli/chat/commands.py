@@ -12,7 +12,8 @@ from anyio import to_thread
 from headrace.bridges.chat.wording import MENU
 from headrace.cli import in_place, output
 from headrace.cli.chat import settings
-from headrace.cli.chat.session import Leave, Session
+from headrace.cli.chat.session import Session
+from headrace.cli.chat.terminal import Leave
 from headrace.cli.conversation import can_retry
 from headrace.errors import HeadraceError, UsageError
 from headrace.messages.wire import MAX_TEXT_BYTES, Command

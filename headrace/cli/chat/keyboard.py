@@ -1,9 +1,9 @@
 """Reading keys: a message or an answer with line editing, and what is typed while a turn is at work."""
 
 import asyncio
+import math
 import os
 import sys
-import termios
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,7 +16,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.history import FileHistory, History
-from prompt_toolkit.input.typeahead import clear_typeahead, get_typeahead
+from prompt_toolkit.input.typeahead import get_typeahead
 from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
@@ -30,6 +30,8 @@ from headrace.cli.chat.screen import row, size
 _CANCEL = "/cancel"
 _PATIENCE_SECS = 2
 """A second Ctrl-C leaves only after this long, since people press it twice."""
+_PAUSE_SECS = 1
+"""Keys that are closer together belong to one message."""
 _HISTORY_BYTES = 1 << 20
 _SHOWN_MESSAGES = 3
 
@@ -65,7 +67,8 @@ class Keyboard:
         self.input = _Input(sys.stdin)
         self.cancelled = asyncio.Event()
         self.abandoned = asyncio.Event()
-        self._cancelled_at = 0.0
+        self._cancelled_at = self._pressed_at = -math.inf
+        self._last_key: Keys | str = ""
         self._toggle = toggle
         self._draft = ""
         self._waiting: deque[str | None] = deque()
@@ -95,7 +98,6 @@ class Keyboard:
         self.abandoned.clear()
         if self._waiting:
             if text := self._waiting.popleft():
-                self._messages.history.append_string(text)
                 output.line(f"> {text}", "cyan")
             return text
         while True:
@@ -106,10 +108,16 @@ class Keyboard:
                 if not self._messages.default_buffer.text:
                     output.note("Ctrl-D leaves.")
 
+    async def pause(self) -> None:
+        """Listen until the person stops typing, or the end of a word such as "today" could answer a request."""
+        while True:
+            self._heard(self.input.read_keys())
+            if (secs := self._pressed_at + _PAUSE_SECS - monotonic()) <= 0:
+                return
+            await asyncio.sleep(secs)
+
     async def answer(self, prompt: str) -> str | None:
-        """Only keys that are pressed from now on count. Raises `CancelTurn`."""
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        clear_typeahead(self.input)
+        """Raises `CancelTurn`."""
         with suppress(CancelTurn):
             text = await self._read(self._answers, prompt, "")
             if (text or "").strip().lower() != _CANCEL:
@@ -134,12 +142,17 @@ class Keyboard:
             match press.key:
                 case Keys.ControlC:
                     self._cancel()
+                case Keys.Enter if self._last_key == Keys.Escape:
+                    self._draft += "\n"
+                case Keys.Enter if self._draft.endswith("\\"):
+                    self._draft = self._draft[:-1] + "\n"
                 case Keys.Enter | Keys.ControlJ:
                     text, self._draft = self._draft, ""
                     if text.strip().lower() == _CANCEL:
                         self._cancel()
                     elif text.strip():
                         self._waiting.append(text)
+                        self._messages.history.append_string(text)  # The chat may end before it is sent.
                 case Keys.ControlD if not self._draft:
                     self._waiting.append(None)
                 case Keys.ControlO:
@@ -154,6 +167,7 @@ class Keyboard:
                     self._draft += key
                 case _:
                     pass
+            self._last_key, self._pressed_at = press.key, monotonic()
         if self.input.closed:
             self._cancel()
             self.abandoned.set()

@@ -2,13 +2,12 @@
 
 import asyncio
 import os
-from contextlib import nullcontext
 
 from headrace.bridges.chat.wording import ENDINGS
-from headrace.cli import INTERRUPTED, in_place, output
+from headrace.cli import in_place, output
 from headrace.cli.chat.keyboard import CancelTurn
 from headrace.cli.chat.lines import Line
-from headrace.cli.chat.terminal import Terminal
+from headrace.cli.chat.terminal import Leave, Terminal
 from headrace.cli.following import Follower
 from headrace.cli.settling import Settler
 from headrace.cli.transcript import conclude
@@ -20,13 +19,6 @@ from headrace.store.runs import load
 
 _REPLAYED_TURNS = 3
 _UNDONE = "The user has undone changes that you made to files earlier in this conversation."
-
-
-class Leave(Exception):
-    """The chat is over."""
-
-    def __init__(self, status: int) -> None:
-        self.status = status
 
 
 class Session:
@@ -66,8 +58,8 @@ class Session:
             output.line()
 
     async def say(self, text: str, command: Command | None = None) -> None:
-        with self.terminal.busy() if self.terminal else nullcontext():
-            task_id = await self.line.send(text, command, self._news if text else None)
+        sending = self.line.send(text, command, self._news if text else None)
+        task_id = await (self.terminal.busy(sending) if self.terminal else sending)
         self._news = None if text else self._news
         await self._attend(task_id)
 
@@ -95,10 +87,10 @@ class Session:
         return await line.client.diff(line.run)
 
     async def _attend(self, task_id: str) -> None:
-        line = self.line
+        line, terminal = self.line, self.terminal
         async with Waiter(line.client, line.target).watching(line.run):
             result = await (
-                self._with_keys(self.terminal, task_id) if self.terminal else self._follower.follow(task_id)
+                terminal.busy(self._with_keys(terminal, task_id)) if terminal else self._follower.follow(task_id)
             )
         if result.reason in ENDINGS and not line.target.json:
             output.note(ENDINGS[result.reason])
@@ -118,23 +110,19 @@ class Session:
                 except CancelTurn:
                     await self.cancel()
 
-        async def obey() -> None:
+        async def obey() -> Result:
             await terminal.keyboard.cancelled.wait()
             await self.cancel(task_id)
-            await terminal.keyboard.abandoned.wait()
+            return await following
 
-        with terminal.busy():
-            following, obeying = asyncio.ensure_future(follow()), asyncio.ensure_future(obey())
-            try:
-                await asyncio.wait([following, obeying], return_when=asyncio.FIRST_COMPLETED)
-                if following.done():
-                    return following.result()
-                obeying.result()
-                raise Leave(INTERRUPTED)
-            finally:
-                following.cancel()
-                obeying.cancel()
-                await asyncio.gather(following, obeying, return_exceptions=True)
+        following, obeying = asyncio.ensure_future(follow()), asyncio.ensure_future(obey())
+        try:
+            await asyncio.wait([following, obeying], return_when=asyncio.FIRST_COMPLETED)
+            return (following if following.done() else obeying).result()
+        finally:
+            following.cancel()
+            obeying.cancel()
+            await asyncio.gather(following, obeying, return_exceptions=True)
 
     async def _show_changes(self) -> None:
         """Of the files that this turn has changed."""

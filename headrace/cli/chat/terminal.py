@@ -1,17 +1,28 @@
 """The screen, the keyboard and the view of a run, as one."""
 
+import asyncio
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
+from typing import TypeVar
 
-from headrace.cli import output
+from headrace.cli import INTERRUPTED, output
 from headrace.cli.chat.keyboard import Keyboard
 from headrace.cli.chat.screen import Screen, row
 from headrace.cli.chat.view import View
 from headrace.cli.target import Target
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+
+T = TypeVar("T")
+
+
+class Leave(Exception):
+    """The chat is over."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
 
 
 class Terminal:
@@ -27,18 +38,27 @@ class Terminal:
         self.view.begin_turn()
         return text
 
-    @contextmanager
-    def busy(self) -> Iterator[None]:
+    async def busy(self, work: Awaitable[T]) -> T:
+        """Show the turn and take keys meanwhile. Whatever the work waits for, a second Ctrl-C leaves."""
         self._work()
+        working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(self.keyboard.abandoned.wait())
         try:
-            yield
+            await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if working.done():
+                return working.result()
+            raise Leave(INTERRUPTED)
         finally:
+            working.cancel()
+            leaving.cancel()
+            await asyncio.gather(working, leaving, return_exceptions=True)
             self._rest()
 
-    async def answer(self, prompt: str) -> str | None:
-        """For a request in the middle of a turn."""
+    async def answer(self, show: Callable[[], None], prompt: str) -> str | None:
+        """For a request in the middle of a turn. Only keys that are pressed after it shows count."""
+        await self.keyboard.pause()
         self._rest()
         try:
+            show()
             return await self.keyboard.answer(prompt)
         finally:
             self._work()

@@ -3,8 +3,12 @@ import json
 import re
 import termios
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+from headrace import BlockingClient
+from headrace.bus.embedded.home import home
 from headrace.testing import Reply, call
+from tests.support.processes import tuned
 from tests.support.terminal import Terminal
 from tests.support.waiting import wait_for
 
@@ -15,6 +19,7 @@ test = ["grep -q fixed a.txt"]
 [approval]
 require = [{ tool = "bash", arguments = { command = "touch" } }]
 """
+APPROVE = "Approve? (y, or n and a reason)"
 
 
 def script(request):
@@ -52,13 +57,11 @@ def test_a_conversation_in_place_from_the_first_message_to_its_resumption(cli, m
 
     chat.type("Which?\r").prompts("Answer:").type("Blue\r").shows("Got 1 words: Blue")
     assert "has undone" in json.dumps(model.requests[-1].messages)
-    # What is typed ahead approves nothing, and after a cancel it is back in the line.
-    chat.prompts().type("$ touch one\ry\r").prompts("Approve? (y, or n and a reason)").type("\x03").shows("cancelled")
-    chat.prompts("> y").type("\x15$ touch two\r").prompts("Approve? (y, or n and a reason)").type("y\r").shows("b/two")
+    chat.prompts().type("$ touch two\r").prompts(APPROVE).type("y\r").shows("b/two")
     assert sorted(path.name for path in here.iterdir()) == ["a.txt", "two"]
 
-    for times, keys in enumerate(("\x03", "/cancel\r"), 2):
-        chat.prompts().type(f"$ echo $((100 + {times})); sleep 100\r").shows(f"    10{times}").type(keys)
+    for times, keys in enumerate(("\x03", "/cancel\r"), 1):
+        chat.prompts().type(f"$ echo $((200 + {times})); sleep 100\r").shows(f"    20{times}").type(keys)
         chat.shows("cancelled: run", times)
     assert chat.enter("/cancel") == "headrace: Nothing is in progress."
 
@@ -116,3 +119,28 @@ def test_a_deployments_agent_streams_into_the_scrollback_and_answers_a_pipe(cli,
     waiting = Terminal(cli, "chat", "--resume", re.search(r"--resume (\w+)", piped.stderr)[1])
     assert waiting.prompts("Answer:").type("Quite.\r").shows("Got 1 words: Quite.").type("\x04").status() == 0
     assert json.loads(cli("chat", "--to", "Helper", "--json", input="Hi.").stdout)["response"] == "**Heard** 1."
+
+
+def test_what_is_being_typed_when_a_request_comes_stays_a_message(cli, model, make_agent, server):
+    model.script, cli.env["NATS_URL"] = script, server.url
+    folder = make_agent({"headrace.toml": SETTINGS})
+    chat = Terminal(cli, "chat", "--agent", folder).prompts().type("$ touch one\ry\rone\x1b\rtwo\\\r")
+    with BlockingClient.connect(server.url) as client, ThreadPoolExecutor() as beside:
+        asked = beside.submit(wait_for, lambda: [run for run in client.runs() if run.state == "waiting"])
+        wait_for(lambda: chat.type("a\x7f") and asked.done())
+        (run,) = asked.result()
+        chat.type("y\r").prompts(APPROVE).type("\x03").shows("cancelled").shows("> y\n  one\n  two\n  y")
+
+        # A turn that waits for a person goes on under an edited agent only with --move.
+        assert chat.type("\x03").prompts().type("$ touch two\r").prompts(APPROVE).type("\x04").status() == 4
+        (folder / "headrace.toml").write_text('model = "openai/scripted"')
+        (folder / "instructions.md").write_text("Anew.")
+        hasty = tuned("headrace.cli.chat.keyboard", _PATIENCE_SECS=0)
+        moved = Terminal(cli, "chat", "--agent", folder, "--resume", run.run_id, "--move", program=hasty).shows("Got ")
+        assert model.requests[-1].texts("system")[0].startswith("Anew.")
+
+    moved.prompts().type("$ echo $((1 + 100)); sleep 100\r").shows("    101")
+    server.kill()
+    moved.shows("Lost the NATS server").type("Later.\r\x03").shows("Ctrl-C again leaves").type("\x03")
+    assert moved.status() == 130
+    assert "+Later." in (home() / "chat_history").read_text()
