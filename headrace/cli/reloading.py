@@ -27,6 +27,8 @@ from headrace.store.runs import load
 _SPARE_HOSTS = 4
 """The newest are kept without a look at the runs. A task that is being taken in may be about to pin one."""
 _QUIET_MILLIS = 100
+_WAKE_MILLIS = 100
+"""The watching thread sees only when it wakes that `up` wants to end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,21 +46,27 @@ class Reloader:
         self._folder = target.agent.resolve()
         self._data = target.data_folder
         self._load_agent = load_agent
-        self._clock = clock
+        self._clock = clock or target.is_shared
         self._variables = env_file.read(self._folder).values
         self._names = [Path(each).name for each in project.controls(self._folder, ())]
         self._hosts: list[_Host] = []
         """The first is among the actors that `up` has started."""
-        self.agent = self._first = self._load()
+        self._hosted: asyncio.Future[tuple[Client, Options, list[str]]] = asyncio.get_running_loop().create_future()
+
+    async def open(self) -> LoadedAgent:
+        """The folder is watched before it is read, so that an edit counts which is made while the actors start."""
+        self._watcher = asyncio.create_task(self._follow())
+        await asyncio.sleep(0)
+        self._written = self._load_agent()
+        self.agent = self._first = self._as_published(self._written)
+        return self.agent
 
     @asynccontextmanager
     async def watching(self, client: Client, options: Options, kinds: list[str], actors: Actors) -> AsyncIterator[None]:
         self._hosts = [_Host(self.agent.revision.codes(), actors, AsyncExitStack())]
-        self._watcher = asyncio.create_task(self._follow(client, options, kinds))
-        await asyncio.sleep(0)  # From here on, no edit is missed.
+        self._hosted.set_result((client, options, kinds))
         output.note(f"Watching {self._folder} for edits.")
-        if self.agent.revision.config.schedules and not self._clock:
-            output.note("The clock of its schedules is off. --clock turns it on, and triggers work as ever.")
+        self._tell_of_clock()
         try:
             yield
         finally:
@@ -66,6 +74,7 @@ class Reloader:
             await asyncio.wait([self._watcher])
             for host in self._hosts:
                 await host.stack.aclose()
+            await self._restore_clock(client)
 
     async def watch(self) -> None:
         watching = asyncio.ensure_future(self._hosts[0].actors.watch())
@@ -79,9 +88,12 @@ class Reloader:
         self._watcher.cancel()
         await asyncio.gather(*(host.actors.drain(secs) for host in self._hosts))
 
-    async def _follow(self, client: Client, options: Options, kinds: list[str]) -> None:
+    async def _follow(self) -> None:
         has_failed = False
-        async for changes in awatch(self._folder, watch_filter=self._counts, step=_QUIET_MILLIS):
+        async for changes in awatch(
+            self._folder, watch_filter=self._counts, step=_QUIET_MILLIS, rust_timeout=_WAKE_MILLIS
+        ):
+            client, options, kinds = await self._hosted
             before = self.agent.revision
             try:
                 await self._reload(client, options, kinds, {Path(path) for _, path in changes})
@@ -96,6 +108,8 @@ class Reloader:
                     output.json({"status": "reloaded", "agent": revision.name, "revision": revision.id})
                 else:
                     output.line(f"Reloaded {revision.name}: new turns get revision {revision.id}.", "green")
+            if not before.config.schedules:
+                self._tell_of_clock()
             has_failed = False
             try:
                 await self._let_go(client)
@@ -118,7 +132,8 @@ class Reloader:
             if path.suffix == ".py":  # Python takes a file of the same size and second for unchanged.
                 Path(cache_from_source(path)).unlink(missing_ok=True)
         # In a thread, since a slow import would cost the actors their leases.
-        agent = await asyncio.to_thread(self._load)
+        written = await asyncio.to_thread(self._load_agent)
+        agent = self._as_published(written)
         if fixed := next(self._fixed(agent), None):
             raise SetupError(f"A change to {fixed} needs `headrace up` to be started again.")
         for config in agent.model_configs() if "model" in kinds else ():
@@ -129,15 +144,32 @@ class Reloader:
             actors = await stack.enter_async_context(serve(client.connection, replace(options, agent=agent), ["host"]))
             self._hosts.append(_Host(codes, actors, stack))
         await agent.publish(client.deployment)
-        self.agent = agent
+        self.agent, self._written = agent, written
         gates = (self._first.definition, agent.definition)
         if any(each.authenticate or each.authorize_trigger for each in gates) and codes != self._hosts[0].codes:
             output.note("`authenticate` and `authorize_trigger` stay as they were at the start.")
 
-    def _load(self) -> LoadedAgent:
-        agent = self._load_agent()
+    def _tell_of_clock(self) -> None:
+        config = self._written.revision.config
+        if self.agent is not self._written:
+            output.note("The clock of its schedules is off until this ends. --clock turns it on. Triggers work.")
+        elif config.schedules and config.schedule_clock:
+            output.note("The clock fires its schedules, with each edit in force. `schedule_clock = false` stops that.")
+
+    async def _restore_clock(self, client: Client) -> None:
+        """Another `up` may go on with this deployment. A revision that someone has published since then stays."""
+        if self.agent is self._written:
+            return
+        deployment, revision = client.deployment, self.agent.revision
+        try:
+            if (await deployment.index.agents()).get(revision.name) == revision.id:
+                await self._written.publish(deployment)
+        except HeadraceError as error:
+            output.error(f"The clock of its schedules stays off until the next `headrace up`. {error}")
+
+    def _as_published(self, agent: LoadedAgent) -> LoadedAgent:
         config = agent.revision.config
-        if self._clock or not config.schedules:
+        if self._clock or not (config.schedules and config.schedule_clock):
             return agent
         return replace(
             agent, revision=structs.replace(agent.revision, config=structs.replace(config, schedule_clock=False))
