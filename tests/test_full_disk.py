@@ -131,7 +131,7 @@ def test_an_executor_whose_disk_is_full_keeps_its_files_and_takes_new_runs_later
         new = client.submit("New.")
         run = client.run_id(new)
         wait_for(lambda: bodies(client, run, CallTool))
-        assert "nearly full" in cli("show", run, "--nats", server.url).stdout
+        wait_for(lambda: "nearly full" in cli("show", run, "--nats", server.url).stdout)
         disk.make_room()
         assert client.wait(new, 30).state == "completed"
         assert "fits" in model.requests[-1].texts("tool")[0]

@@ -1,8 +1,8 @@
-"""What the run logic asks of an executor for itself: a call's rating, and the changes of a turn."""
+"""What the run logic asks of an executor for itself: a home, a call's rating, and the changes of a turn."""
 
 from collections.abc import Awaitable, Callable
 
-from headrace.messages.autonomy import MARK, RATE
+from headrace.messages.autonomy import MARK, PLACE, RATE
 from headrace.messages.base import encode
 from headrace.messages.entries import CallTool, Returned
 from headrace.sandbox_agents import wire
@@ -16,6 +16,8 @@ async def perform(
     home: str,
     in_sandbox: Callable[[wire.Action, float], Awaitable[wire.Done | wire.Refused | None]],
 ) -> Returned:
+    if order.tool == PLACE:
+        return Returned(order.call, "", home=home)
     if order.tool == RATE:
         # The parser is loaded only where a preset needs it.
         from headrace.actors.executor.risk.calls import rate

@@ -18,10 +18,11 @@ REVIEWER = "self-review"
 """The name of the child agent."""
 
 # What the run logic orders of an executor for itself, so that the answers are facts. No tool can have these names.
+PLACE = "run.place"
 RATE = "autonomy.rate"
 MARK = "review.mark"
 DIFF = "review.diff"
-ERRANDS = (RATE, MARK, DIFF, OPEN, DELIVER)
+ERRANDS = (PLACE, RATE, MARK, DIFF, OPEN, DELIVER)
 
 
 class Rating(Data, frozen=True):

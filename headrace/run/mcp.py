@@ -16,7 +16,7 @@ from headrace.messages.revision import Plan, Route, ToolSpec
 from headrace.run import matchers
 from headrace.run.calls import perform, together
 from headrace.run.files import workspace_now
-from headrace.run.placement import executor_target
+from headrace.run.placement import executor_target, find_home
 from headrace.run.state import Flow, Run, Turn
 
 MAX_NAME_CHARS = 64
@@ -39,6 +39,8 @@ def refresh(run: Run, turn: Turn) -> Flow[None]:
             names = list(known.errors)
         else:
             return
+        if sum(plan.mcp[name].transport == "stdio" for name in names) > 1:
+            yield from find_home(run, turn)
         yield from together(turn, [_list(run, turn, plan, name) for name in names])
         if turn.plan is plan:
             known.asked_at = run.now

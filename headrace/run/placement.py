@@ -1,6 +1,10 @@
 """Which executors a call is for. Among those, `actors/executor/routing.py` finds the one."""
 
 from headrace import subjects
+from headrace.messages.autonomy import PLACE
+from headrace.messages.entries import CallTool
+from headrace.run.calls import perform
+from headrace.run.files import workspace_now
 from headrace.run.state import Flow, Run, Turn
 
 
@@ -13,3 +17,14 @@ def executor_target(run: Run, turn: Turn) -> Flow[str]:
             return subjects.ANY_EXECUTOR
         yield
     return subjects.HOME_EXECUTOR
+
+
+def find_home(run: Run, turn: Turn) -> Flow[None]:
+    """Before slow calls that claim nothing, so that they need not wait for the first of them to end."""
+    if (yield from executor_target(run, turn)) == subjects.ANY_EXECUTOR:
+        call = run.next_id()
+
+        def order(lane: int, after: int) -> CallTool:
+            return CallTool(call, lane, after, True, tool=PLACE, arguments={}, workspace=workspace_now(run, turn))
+
+        yield from perform(run, turn, "executor", subjects.ANY_EXECUTOR, order)

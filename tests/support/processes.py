@@ -37,12 +37,12 @@ class Cli:
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
 
-    def spawn(self, *arguments, program=COMMAND):
+    def spawn(self, *arguments, program=None):
         """Start a command. Its `out` and `err` are files."""
         out, err = (self.folder / f"{len(self.started)}.{name}" for name in ("out", "err"))
         with out.open("w") as stdout, err.open("w") as stderr:
             process = subprocess.Popen(
-                [*program, *map(str, arguments)],
+                [*(program or COMMAND), *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

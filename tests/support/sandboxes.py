@@ -39,7 +39,9 @@ class Sandboxes:
     def begin(self, action, *, run="run", timeout_secs=60, in_place=False, show=lambda text: None, **wish):
         self.folders.make_workspace(run, None)
         self.folders.make_private(run, as_user=False)
-        policy = self.specs.policy(replace(SandboxPolicy(self.backend), **wish))
+        # One ceiling serves every test of a backend, and a real one with an open network grants no credential.
+        credentials = wish.pop("credentials", {})
+        policy = replace(self.specs.policy(replace(SandboxPolicy(self.backend), **wish)), credentials=credentials)
         spec = self.specs.spec(run, policy, in_place=in_place)
         action = Command(action) if isinstance(action, str) else action
         return self.portal.start_task_soon(self.link.perform, run, spec, action, timeout_secs, show)

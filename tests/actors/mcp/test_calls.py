@@ -91,13 +91,13 @@ def test_a_call_over_its_time_ends_its_server_and_servers_start_side_by_side(hea
     def after(other, name):
         """It answers only once the other has started."""
         script = f'touch {name}; until [ -e {other} ]; do sleep 0.01; done; exec python3 -c "$0"'
-        return small(name, timeout_secs=2).replace('"python3"', '"bash"').replace('["-c",', f'["-c", {script!r},', 1)
+        return small(name, timeout_secs=0.2).replace('"python3"', '"bash"').replace('["-c",', f'["-c", {script!r},', 1)
 
     mute = table("mute", command="sleep", args=["600"], connect_secs=0.2)
     stack = headrace_stack((), make_agent({"headrace.toml": after("b", "a") + after("a", "b") + mute}))
     others = set(servers_below())
     _, (late,) = ask(stack, call("mcp__a__note", path="notes", until="never"))
-    assert "did not answer within 2 s" in late and "may have taken effect" in late
+    assert "did not answer within 0.2 s" in late and "may have taken effect" in late
     assert "mute is not available: it did not answer within 0.2 s" in stack.model.requests[0].texts("user")[0]
     assert {"mcp__a__echo", "mcp__b__echo"} <= set(offered(stack.model.requests[0]))
     wait_for(lambda: len(set(servers_below()) - others) == 1)
