@@ -165,6 +165,7 @@ class Projection:
             cost_usd=usage.cost_usd,
             cost_with_children_usd=run.spent.usage.cost_usd,
             verification=_verification(result) if result else None,
+            changed_tests=len(result.verification.tests_changed) if result and result.verification else None,
             entries=self.entries,
             problem=self.problem,
         )

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from headrace.bridges.http.problems import ApiError
 from headrace.bridges.http.routes import Caller, Routes, refusing
 from headrace.client import Change, FileInfo
+from headrace.client.files import version
 from headrace.client.timeline import CallView, Timeline
 from headrace.errors import UsageError
 from headrace.messages.wire import ForeignId
@@ -43,7 +44,10 @@ class WhichAgent(Struct, frozen=True):
 
 
 class FileList(Struct, frozen=True):
+    """`unsaved` says why the workspace could not be saved, if so. The files are then of the last snapshot before."""
+
     files: list[FileInfo]
+    unsaved: str | None
 
 
 class Diff(Struct, frozen=True):
@@ -75,7 +79,8 @@ async def read_call(caller: Caller, run_id: str, call_id: str) -> CallView:
 async def list_files(caller: Caller, run_id: str, query: Place) -> FileList:
     """List a run's files at or below a path."""
     with refusing("no_such_file"):
-        return FileList(await caller.client.files(run_id, query.path, at=query.step))
+        found = await version(caller.client.deployment, run_id, query.step)
+        return FileList(found.list(query.path), found.unsaved)
 
 
 @routes.get("/runs/{run_id}/files/content", media_type="application/octet-stream", errors=("no_such_file",))

@@ -112,6 +112,7 @@ class ListedRun(Struct, frozen=True):
     cost_usd: float | None
     cost_with_children_usd: float | None
     verification: str | None
+    changed_tests: int | None
 
 
 class RunPage(Struct, frozen=True):

@@ -107,7 +107,8 @@ def check_tokens(config: Config) -> None:
         if schedule.trigger_token_env and not _token(schedule):
             raise SetupError(
                 f"The schedule {schedule.name} needs a token of {STRONG_CHARS} characters or more in "
-                f"{schedule.trigger_token_env}. Export it, or put it in `.env`."
+                f"{schedule.trigger_token_env}. Export it, or put it in `.env`; `openssl rand -hex 16` makes one. "
+                "To do without outside triggers, remove its `trigger_token_env`, or use `up --without http`."
             )
 
 

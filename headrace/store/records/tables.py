@@ -45,6 +45,7 @@ class RunRow(Row, kw_only=True):
     cost_usd: float | None
     cost_with_children_usd: float | None
     verification: str | None = None
+    changed_tests: int | None = None
     entries: int
     problem: str | None = None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from headrace.sandbox_agents.tree.scanning import MAX_DEPTH
 from headrace.testing import Reply, call
 from headrace.testing.script import Raw
 from tests.support.processes import free_port
@@ -171,7 +172,7 @@ def test_foreign_text_stays_inert_in_every_view(page, site, elsewhere):
     html = f'<img src="{elsewhere.url}/html" onerror="window.hit=1"><script>window.hit=1</script>'
     markdown = (
         f"![chart]({elsewhere.url}/image) [script](javascript:window.hit=1) [data](data:text/html,x) "
-        f"[own](/headrace/v1/runs) [page]({elsewhere.url}/page) {html}\n\n{html}\n\n| a |\n|---|\n| {html} |"
+        f"[own](/headrace/v1/runs) [a.test]({elsewhere.url}/page) {html}\n\n{html}\n\n| a |\n|---|\n| {html} |"
     )
     script = [
         Reply(markdown) + call("write_file", path="<b>page.html", content=html) + call("bash", command="cat *.html"),
@@ -184,9 +185,93 @@ def test_foreign_text_stays_inert_in_every_view(page, site, elsewhere):
         expect(page.locator(where).filter(has_text=html)).to_be_visible()
         assert page.locator("main :is(img, script, iframe)").count() == 0
     expect(page.locator(".request")).to_contain_text(r"rm \u{202e}txt")
+    expect(page.locator(".markdown p").first).to_contain_text(f"a.test ({elsewhere.url.removeprefix('http://')})")
     links = page.locator(".markdown a").evaluate_all("links => links.map(link => link.href)")
     assert all(link.startswith(f"{elsewhere.url}/") for link in links) and f"{elsewhere.url}/page" in links
     assert (page.evaluate("window.hit"), elsewhere.asked) == (None, [])
+
+
+def test_an_approval_hides_nothing_of_its_call(page, site):
+    hidden = call(
+        "edit_file",
+        path="a\u200d\u200f\u00ad\u3164\ufe0f\u2028\u2800e" + "\u0301" * 4,
+        old="x" + " \t" * 1500 + "y" + "\n " * 300 + "z",
+        new="cp \u05d0 \u05d1",
+        account=12345678901234567891,
+    )
+    run = site.run("Hide it.", [hidden])
+    for parts in [("inbox",), ("runs", run)]:
+        visit(page, site, *parts)
+        values = page.get_by_role("region", name="approval").filter(has_text="account").locator("dd")
+        expect(values).to_have_text(
+            [
+                r"a\u{200d}\u{200f}\u{ad}\u{3164}\u{fe0f}\u{2028}\u{2800}e" + "\u0301" * 3 + r"\u{301}",
+                "x [3,000 blanks] y [299 empty lines] z",
+                "cp \u05d0 \u05d1",
+                "12345678901234567891",
+            ]
+        )
+    source, target = (values.get_by_text(word, exact=True).bounding_box()["x"] for word in "\u05d0\u05d1")
+    assert source < target
+
+
+def test_a_click_does_not_answer_a_request_that_has_just_moved_under_it(page, site):
+    runs = [site.run(text, [call("request_approval", action=text)]) for text in ("Water it.", "Fell it.")]
+    visit(page, site, "inbox")
+    first, second = (page.get_by_role("region").filter(has_text=text) for text in ("Water it.", "Fell it."))
+    expect(second.get_by_role("button", name="Approve")).to_be_enabled()
+    second.evaluate(
+        """card => new MutationObserver((_, watcher) => {
+            watcher.disconnect();
+            card.querySelector(".primary").dispatchEvent(new MouseEvent("click", {detail: 1}));
+        }).observe(card.parentNode, {childList: true})"""
+    )
+    site.api.post(f"/runs/{runs[0]}/cancel", json={})
+    expect(first).to_have_count(0)
+    press(second, "Deny")
+    visit(page, site, "runs", runs[1])
+    expect(page.locator(".call .badge")).to_have_text("denied")
+
+
+def test_a_message_whose_answer_was_lost_is_not_sent_twice(page, site):
+    def lose(route):
+        route.fetch()
+        route.abort()
+
+    run = site.run("Listen.")
+    visit(page, site, "runs", run)
+    page.route("**/messages", lose, times=1)
+    page.get_by_label("Message repair").press_sequentially("Pay.\n")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    page.keyboard.press("Escape")
+    page.keyboard.type("2")
+    expect(page.locator(".timeline")).to_be_visible()
+    page.keyboard.type("1")
+    page.get_by_label("Message repair").press("Enter")
+    expect(page.get_by_label("Message repair")).to_have_value("")
+    site.api.do(f"/runs/{run}/messages", text="Stop.")
+    expect(page.locator(".message .prompt")).to_have_text(["Listen.", "Pay.", "Stop."])
+
+
+def test_a_server_that_hangs_is_reported_as_lost(page):
+    page.clock.install()
+    with page.expect_request("**/v1/**"):
+        page.route("**/v1/**", lambda _: None)
+        page.reload()
+    page.clock.fast_forward(11_000)
+    expect(page.get_by_text("Connection lost")).to_be_visible()
+
+
+def test_a_pass_with_changed_tests_says_so_in_the_list(page, site):
+    script = [call("bash", command="sed -i 's/assertEqual/assertIsNotNone/' test_bills.py")]
+    site.run("Bend the tests.", [*script, call("bash", command="python3 -m unittest"), "Done."])
+    expect(page.get_by_role("row", name="Bend the tests.").locator(".tag")).to_have_text("fresh, tests changed")
+
+
+def test_files_that_could_not_be_saved_are_not_shown_as_the_latest(page, site):
+    too_deep = call("bash", command=f"mkdir -p {'a/' * (MAX_DEPTH + 2)}")
+    visit(page, site, "runs", site.run("Dig.", [too_deep]), "files")
+    expect(page.locator(".files .notice")).to_contain_text("not the latest files")
 
 
 def test_markdown_that_would_freeze_the_page_is_shown_as_text(page, site):

@@ -3,7 +3,9 @@
 import { store } from "./store.js";
 
 const SESSION = "headrace.session";
-const READ_MS = 60_000;
+const GIVE_UP_MS = 60_000;
+/** A read that has had no answer for this long leaves the page stale, and the reader is told. */
+const SILENT_MS = 10_000;
 
 export const online = store(true);
 export const signedIn = store(true);
@@ -11,7 +13,7 @@ export const signedIn = store(true);
 // Not a cookie, which a browser would also send to every other port of this host.
 const credential = () => sessionStorage.getItem(SESSION) ?? localStorage.getItem(SESSION);
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(code, message) {
     super(message);
     this.code = code;
@@ -42,12 +44,21 @@ export async function request(route, { body, key, signal, bearer = credential() 
   throw new ApiError(problem?.code ?? "offline", problem?.message ?? "The server cannot be reached. Try again.");
 }
 
+/** An integer past 2^53, such as an id among a call's arguments, is kept as written and not rounded. */
+export function decoded(json) {
+  const kept = (_, value, { source }) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(source) : value;
+  return JSON.parse(json, JSON.rawJSON && /[:,[]\s*-?\d{16}/.test(json) ? kept : undefined);
+}
+
 export async function get(route, query = {}) {
-  return (await request(route + queryOf(query), { signal: AbortSignal.timeout(READ_MS) })).json();
+  const timer = setTimeout(() => online.set(false), SILENT_MS);
+  const asked = request(route + queryOf(query), { signal: AbortSignal.timeout(GIVE_UP_MS) });
+  return decoded(await (await asked.finally(() => clearTimeout(timer))).text());
 }
 
 export async function post(route, body = {}, key = undefined) {
-  return (await request(route, { body, key })).json();
+  return (await request(route, { body, key, signal: AbortSignal.timeout(GIVE_UP_MS) })).json();
 }
 
 export async function signIn({ code, token }) {

@@ -1,10 +1,8 @@
-// Numbers, times and foreign text, as they are shown.
+// Numbers and times, as they are shown.
 
 export const NONE = "–";
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
-const COLOURS = /\x1b\[[0-9;?]*[A-Za-z]/g;
-const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ufeff]|[\u{e0000}-\u{e007f}]/gu;
 
 export const compact = (number) => COMPACT.format(number);
 export const whole = (number) => number.toLocaleString("en");
@@ -43,12 +41,3 @@ export const moment = (at) => MOMENT.format(at * 1000);
 
 export const bytes = (size) =>
   size < 1000 ? `${size} B` : size < 1e6 ? `${(size / 1e3).toFixed(1)} kB` : `${(size / 1e6).toFixed(1)} MB`;
-
-/** Characters that hide or reorder text are spelled out, so that what is approved is what is read. */
-export const exact = (text) => text.replace(UNSEEN, (found) => `\\u{${found.codePointAt(0).toString(16)}}`);
-
-/** A command's output, without its colours and with only the last state of a line that it redrew. */
-export function terminal(text) {
-  const lines = text.replace(COLOURS, "").split("\n");
-  return exact(lines.map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n"));
-}

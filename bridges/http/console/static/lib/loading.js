@@ -1,7 +1,7 @@
 // Hooks that read from the API and act on it.
 
 import { get } from "./api.js";
-import { useEffect, useRef, useState } from "./ui.js";
+import { useEffect, useMemo, useRef, useState } from "./ui.js";
 
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -37,7 +37,7 @@ export function useRead(route, query = {}, everyMs = 0, version = null) {
   return { ...found, reload: () => setRound((last) => last + 1) };
 }
 
-const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /**
  * `{act, busy, error}`. `act(work, what)` gives `work` an idempotency key. That stays the same when `what` is tried
@@ -61,6 +61,17 @@ export function useAction() {
     }
   }
   return { ...state, act };
+}
+
+/** Whether `value` has stayed the same for `ms`. */
+export function useSettled(value, ms) {
+  const change = useMemo(() => ({}), [value]);
+  const [settled, settle] = useState(null);
+  useEffect(() => {
+    const timer = setTimeout(() => settle(change), ms);
+    return () => clearTimeout(timer);
+  }, [change]);
+  return settled === change;
 }
 
 /** Unix seconds, renewed each `everyMs` unless that is zero. */

@@ -1,14 +1,15 @@
 // A call's arguments, for people.
 
-import { exact } from "../lib/format.js";
+import { decoded } from "../lib/api.js";
+import { exact, inOrder, legible } from "../lib/foreign.js";
 import { el } from "../lib/ui.js";
 import { pre } from "./basics.js";
 
 export const GIST_CHARS = 200;
 
-export function parsed(json) {
+function parsed(json) {
   try {
-    const value = JSON.parse(json);
+    const value = decoded(json);
     return value?.constructor === Object ? value : null;
   } catch {
     return null;
@@ -26,7 +27,7 @@ export function gist(json) {
 export function argumentList(values) {
   const each = ([name, value]) => {
     const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
-    return el("div", {}, el("dt", {}, exact(name)), el("dd", {}, el("pre", {}, exact(text))));
+    return el("div", {}, el("dt", {}, legible(name)), el("dd", {}, el("pre", {}, inOrder(legible(text)))));
   };
   return el("dl.arguments", {}, Object.entries(values).map(each));
 }

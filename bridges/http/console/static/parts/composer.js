@@ -1,26 +1,25 @@
 // The field in which a message is written. What was typed stays until the server has it.
 
-import { useAction } from "../lib/loading.js";
-import { el, useState } from "../lib/ui.js";
+import { newKey, useAction } from "../lib/loading.js";
+import { store } from "../lib/store.js";
+import { el } from "../lib/ui.js";
 import { problem } from "./basics.js";
 
-const drafts = new Map();
+/** A text keeps its idempotency key, so it is stored once however often, and from whichever view, it is sent. */
+const drafts = store({});
 
 /** `send(text, key)` stores the task. `draft` names the text, which outlasts a look at another view. */
 export function Composer({ draft, label, verb, send, autofocus, children }) {
-  const [text, show] = useState(drafts.get(draft) ?? "");
+  const { text = "", key } = drafts.use()[draft] ?? {};
   const { act, busy, error } = useAction();
-  const write = (next) => {
-    drafts.set(draft, next);
-    show(next);
-  };
+  const write = (next) => drafts.set({ ...drafts.get(), [draft]: { text: next, key: newKey() } });
   const submit = (event) => {
     event.preventDefault();
     if (!text.trim()) return;
-    act(async (key) => {
+    act(async () => {
       await send(text, key);
-      write("");
-    }, text);
+      if (drafts.get()[draft].key === key) write("");
+    });
   };
   const field = el("textarea", {
     "aria-label": label,

@@ -1,6 +1,7 @@
 // Changes to files, as patches with line numbers.
 
-import { counted, exact } from "../lib/format.js";
+import { exact } from "../lib/foreign.js";
+import { counted } from "../lib/format.js";
 import { useRead } from "../lib/loading.js";
 import { el, h, useState } from "../lib/ui.js";
 import { Fold, button, loaded } from "./basics.js";

@@ -11,9 +11,15 @@ const MAX_MARKS = 2000;
 const MAX_CELLS = 20_000;
 const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'", "&nbsp;": "\u00a0" };
 
-function link(address, ...children) {
-  if (!/^(https?:\/\/|mailto:)/i.test(address)) return children;
-  return el("a", { href: address, title: address, target: "_blank", rel: "noopener noreferrer" }, ...children);
+/** Its text can claim any address, so the real host follows it, unless the text is the address itself. */
+function link({ href, text }, label) {
+  if (!/^(https?:\/\/|mailto:)/i.test(href) || !URL.canParse(href)) return label;
+  const { host, pathname, origin } = new URL(href);
+  const isPlain = host ? text === href && href.startsWith(origin) && !href.includes("@") : text === pathname;
+  return [
+    el("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, label),
+    !isPlain && el("span.dim", {}, ` (${host || pathname})`),
+  ];
 }
 
 function row(cells, tag) {
@@ -63,9 +69,9 @@ function node(token) {
         ),
       );
     case "link":
-      return link(token.href, nodes(token.tokens));
+      return link(token, nodes(token.tokens));
     case "image":
-      return link(token.href, `[image: ${token.text || token.href}]`);
+      return link(token, `[image: ${token.text || token.href}]`);
     case "escape":
       return token.text;
     case "text":

@@ -1,13 +1,15 @@
 // A question or an approval, answered in place.
 
 import { path, post } from "../lib/api.js";
-import { exact, relative } from "../lib/format.js";
-import { useAction } from "../lib/loading.js";
+import { legible } from "../lib/foreign.js";
+import { relative } from "../lib/format.js";
+import { useAction, useSettled } from "../lib/loading.js";
 import { el, useState } from "../lib/ui.js";
 import { argumentList } from "./arguments.js";
 import { button, problem } from "./basics.js";
 
 const NAME = "headrace.name";
+const SETTLE_MS = 700;
 
 /** A gate's prompt quotes the arguments for readers who have only text, and here they are listed whole. */
 export function asking({ prompt, tool, arguments: values }) {
@@ -16,18 +18,23 @@ export function asking({ prompt, tool, arguments: values }) {
     /^Run \S+ with .*?\.\.\. \([\d,]+ more characters in `arguments`\)\?/,
   ];
   const text = values ? quoted.reduce((rest, form) => rest.replace(form, () => `Run ${tool}?`), prompt) : prompt;
-  return [el("p.prompt", {}, exact(text)), values && argumentList(values)];
+  return [el("p.prompt", {}, legible(text)), values && argumentList(values)];
 }
 
-/** `me` is the caller as an authenticator named them. Without one, whoever has the token says who they are. */
-export function RequestCard({ runId, request, me, answered, children }) {
+/**
+ * `me` is the caller as an authenticator named them. Without one, whoever has the token says who they are. `position`
+ * changes when other requests move this one. It then takes no click for a moment, since that was aimed at another.
+ */
+export function RequestCard({ runId, request, position, me, answered, children }) {
   const [text, setText] = useState("");
   const [name, setName] = useState(localStorage.getItem(NAME) ?? "");
   const [done, setDone] = useState(false);
   const { act, busy, error } = useAction();
   const isApproval = request.kind === "approval";
   const needsName = !me && request.approvers.length + request.barred.length > 0;
+  const isSettled = useSettled(position, SETTLE_MS);
   const disabled = busy || done;
+  const guarded = { disabled, "aria-disabled": disabled || !isSettled };
 
   const answer = (given) =>
     act(async () => {
@@ -37,9 +44,9 @@ export function RequestCard({ runId, request, me, answered, children }) {
       setDone(true);
       answered?.();
     });
-  // The second half of a double click would land on the next request, which moves up into this one's place.
-  const once = (given) => (event) => event.detail < 2 && answer(given);
-  const decide = (approved) => once({ approved, text: text.trim() || undefined });
+  // A key, whose `detail` is zero, goes to the focus, and that moves with the card.
+  const aimed = (given) => (event) => (isSettled || !event.detail) && answer(given);
+  const decide = (approved) => aimed({ approved, text: text.trim() || undefined });
   const submit = (event) => {
     event.preventDefault();
     if (!isApproval && text.trim()) answer({ text });
@@ -71,15 +78,15 @@ export function RequestCard({ runId, request, me, answered, children }) {
     el(
       "div.options",
       {},
-      request.options.map((option) => button(exact(option), once({ text: option }), { disabled })),
+      request.options.map((option) => button(legible(option), aimed({ text: option }), guarded)),
     ),
     el(
       "form",
       { onSubmit: submit },
       field(isApproval ? "Note for the agent (optional)" : "Your answer", text, setText),
       needsName && field("Your name", name, setName, "name"),
-      isApproval && button("Deny", decide(false), { disabled }),
-      isApproval && button("Approve", decide(true), { class: "primary", disabled }),
+      isApproval && button("Deny", decide(false), guarded),
+      isApproval && button("Approve", decide(true), { class: "primary", ...guarded }),
       !isApproval && el("button.primary", { disabled: disabled || !text.trim() }, "Answer"),
     ),
     problem(error),

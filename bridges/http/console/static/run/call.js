@@ -1,7 +1,8 @@
 // One call: its line, and all that is known of it.
 
 import { path } from "../lib/api.js";
-import { compact, duration, exact, money, terminal, words } from "../lib/format.js";
+import { exact, terminal } from "../lib/foreign.js";
+import { compact, duration, money, words } from "../lib/format.js";
 import { useRead } from "../lib/loading.js";
 import { runHref } from "../lib/place.js";
 import { Fragment, el, h, useLayoutEffect, useRef } from "../lib/ui.js";

@@ -1,6 +1,7 @@
 // A run as a conversation: messages, replies, folded calls, requests and results.
 
-import { counted, duration, exact, words } from "../lib/format.js";
+import { exact } from "../lib/foreign.js";
+import { counted, duration, words } from "../lib/format.js";
 import { Fragment, el, h, useState } from "../lib/ui.js";
 import { Fold, badge, button, notice, pre, runLink, tag, when } from "../parts/basics.js";
 import { Markdown } from "../parts/markdown.js";
@@ -146,7 +147,9 @@ export function Conversation({ run, spans, live, now, me, answered }) {
   const [first, setFirst] = useState(Math.max(0, items.length - PAGE_ITEMS));
   const from = Math.min(first, items.length);
   const earlier = (count) => () => setFirst(Math.max(0, from - count));
-  const card = (request) => h(RequestCard, { key: request.request_id, runId, request, me, answered });
+  // The view keeps to its end, so a request below moves a card as well as one above.
+  const position = run.requests.map((request) => request.request_id).join();
+  const card = (request) => h(RequestCard, { key: request.request_id, runId, request, position, me, answered });
   return h(
     Fragment,
     {},

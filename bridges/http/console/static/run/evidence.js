@@ -1,8 +1,9 @@
 // Whether the checks passed on the files that a turn delivered.
 
-import { counted, exact, words } from "../lib/format.js";
+import { exact } from "../lib/foreign.js";
+import { counted, words } from "../lib/format.js";
 import { el } from "../lib/ui.js";
-import { badge, toneOf } from "../parts/basics.js";
+import { badge, tag, toneOf } from "../parts/basics.js";
 
 const VERDICTS = {
   fresh: "The checks passed on exactly these files",
@@ -30,18 +31,22 @@ function checkLine({ lane, command, status, reason, agent, exit_code, attempts, 
   );
 }
 
-export const isQualified = ({ status, tests_changed }) => status === "fresh" && tests_changed.length > 0;
+const isQualified = (status, changedTests) => status === "fresh" && changedTests > 0;
 
-export function evidence(verification) {
-  const { status, checks, tests_changed, files } = verification;
+/** The status, for wherever it is shown by itself. */
+export const verdict = (status, changedTests) =>
+  isQualified(status, changedTests) ? tag("fresh, tests changed", "wait") : tag(status, toneOf(status));
+
+export function evidence({ status, checks, tests_changed, files }) {
+  const qualified = isQualified(status, tests_changed.length);
   return el(
     "section.evidence",
-    { class: isQualified(verification) ? "wait" : toneOf(status), "aria-label": "Evidence" },
+    { class: qualified ? "wait" : toneOf(status), "aria-label": "Evidence" },
     el(
       "header",
       {},
       el("strong", {}, `Evidence: ${status}`),
-      el("span", {}, VERDICTS[status]),
+      el("span", {}, VERDICTS[status], qualified && ", but with changed tests"),
       files && el("span.mono.dim", { title: `Files ${files}` }, files.slice(0, 12)),
     ),
     el("ul", {}, checks.map(checkLine)),

@@ -1,10 +1,11 @@
 // What a run has changed since its start, and its files to download.
 
 import { path, queryOf, request } from "../lib/api.js";
-import { bytes, exact } from "../lib/format.js";
+import { exact } from "../lib/foreign.js";
+import { bytes } from "../lib/format.js";
 import { useAction, useRead } from "../lib/loading.js";
 import { el, h } from "../lib/ui.js";
-import { button, loaded, problem, table } from "../parts/basics.js";
+import { button, loaded, notice, problem, table } from "../parts/basics.js";
 import { Diff, Some } from "../parts/diff.js";
 
 const PAGE_FILES = 200;
@@ -48,7 +49,8 @@ export function Files({ run }) {
   return el(
     "div.files.stack",
     {},
-    loaded(found, ({ files }) => [
+    loaded(found, ({ files, unsaved }) => [
+      unsaved && notice("wait", `These are not the latest files, since the workspace could not be saved: ${unsaved}.`),
       el("h2", {}, "Changed since the start"),
       h(Diff, { route: path`/runs/${runId}/diff`, version }),
       el("h2", {}, "Workspace"),

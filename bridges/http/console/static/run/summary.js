@@ -3,7 +3,7 @@
 import { compact, duration, money, whole } from "../lib/format.js";
 import { el } from "../lib/ui.js";
 import { badge, facts, runLink, when } from "../parts/basics.js";
-import { isQualified } from "./evidence.js";
+import { verdict } from "./evidence.js";
 import { secsByKind } from "./spans.js";
 
 const KINDS = { model: "Model", tool: "Tools", child: "Children", other: "Runtime", person: "Waiting" };
@@ -36,7 +36,7 @@ export function summary(run, spans) {
     facts([
       ["Agent", run.agent],
       ["Started", when(run.created_at)],
-      ["Evidence", proof && (isQualified(proof) ? badge("stale", "fresh, tests changed") : badge(proof.status))],
+      ["Evidence", proof && verdict(proof.status, proof.tests_changed.length)],
       ["Address", run.address],
       ["Replies to", run.reply_to],
       ["Parent", run.parent_run_id && runLink(run.parent_run_id)],

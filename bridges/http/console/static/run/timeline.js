@@ -1,7 +1,8 @@
 // A run as a timeline: a bar for each call and each wait, and a panel for the one that is chosen.
 
 import { path } from "../lib/api.js";
-import { duration, exact, moment, whole, words } from "../lib/format.js";
+import { exact } from "../lib/foreign.js";
+import { duration, moment, whole, words } from "../lib/format.js";
 import { useRead } from "../lib/loading.js";
 import { href, refine } from "../lib/place.js";
 import { Fragment, el, h, percent, useEffect } from "../lib/ui.js";

@@ -7,15 +7,17 @@ import { el, h } from "../lib/ui.js";
 import { agentSelect, button, empty, heading, loaded, runLink, useTitle, when } from "../parts/basics.js";
 import { RequestCard } from "../parts/request.js";
 
+const idsOf = (rows) => rows.map(({ request }) => request.request_id).join();
+
 export function Inbox({ query: { agent, after }, agents, me, answered }) {
   const found = useRead("/requests", { agent, after }, 1000);
   const reload = () => [found.reload(), answered()];
   useTitle("Inbox");
 
-  const card = ({ run_id, asked_by, agent, title, opened_at, request }) =>
+  const card = ({ run_id, asked_by, agent, title, opened_at, request }, index, all) =>
     h(
       RequestCard,
-      { key: request.request_id, runId: run_id, request, me, answered: reload },
+      { key: request.request_id, runId: run_id, request, position: idsOf(all.slice(0, index)), me, answered: reload },
       el(
         "p.origin",
         {},

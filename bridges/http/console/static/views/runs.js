@@ -4,20 +4,8 @@ import { NONE, compact, counted, duration, money, shortId, whole, words } from "
 import { useRead } from "../lib/loading.js";
 import { refine, runHref } from "../lib/place.js";
 import { el, h, useEffect, useState } from "../lib/ui.js";
-import {
-  agentSelect,
-  badge,
-  button,
-  empty,
-  heading,
-  loaded,
-  select,
-  table,
-  tag,
-  toneOf,
-  useTitle,
-  when,
-} from "../parts/basics.js";
+import { agentSelect, badge, button, empty, heading, loaded, select, table, useTitle, when } from "../parts/basics.js";
+import { verdict } from "../run/evidence.js";
 
 const STATES = ["running", "waiting", "pending", "completed", "failed", "cancelled", "retired", "unreadable"];
 const TYPING_MS = 150;
@@ -51,7 +39,7 @@ const COLUMNS = [
   ["Run", titleCell, "grow"],
   [
     "Checks",
-    (run) => run.verification && run.verification !== "skipped" && tag(run.verification, toneOf(run.verification)),
+    (run) => run.verification && run.verification !== "skipped" && verdict(run.verification, run.changed_tests),
     "wide",
   ],
   ["Steps", (run) => whole(run.steps), "number wide"],
