@@ -14,7 +14,7 @@ demo: .venv/.ready
 	@$(BIN)/headrace demo
 
 test: .venv/.ready $(if $(shell command -v npm),$(EVERYTHING))
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.ready
 	$(BIN)/ruff check .

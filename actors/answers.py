@@ -4,7 +4,7 @@ import logging
 
 import msgspec
 
-from headrace.bus.driver import Delivery, Queue
+from headrace.bus.queues import Delivery, Queue
 from headrace.errors import UsageError
 from headrace.locks import KeyedLock
 from headrace.messages.wire import Answer

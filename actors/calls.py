@@ -20,7 +20,7 @@ from headrace import subjects
 from headrace.actors.live import LiveText
 from headrace.actors.nested import Nested
 from headrace.actors.site import Site
-from headrace.bus.driver import Delivery
+from headrace.bus.queues import Delivery
 from headrace.errors import HeadraceError, NewerFormatError, UnavailableError
 from headrace.messages.entries import Call, Closed, Entry, Failed, Faulted, Outcome, Placed, Started, Unknown
 from headrace.messages.live import Stop

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from headrace import ids, subjects
-from headrace.bus.driver import Delivery, Queue
+from headrace.bus.queues import Delivery, Queue
 from headrace.errors import DamagedError, PrunedError, UsageError
 from headrace.locks import KeyedLock
 from headrace.messages.base import FORMAT, encode, too_deep

@@ -9,7 +9,8 @@ from headrace import ids
 from headrace.actors.presence import Announcer
 from headrace.actors.runs import Runs
 from headrace.agent.folder import LoadedAgent
-from headrace.bus.driver import Delivery, Driver, Queue
+from headrace.bus.driver import Driver
+from headrace.bus.queues import Delivery, Queue
 from headrace.messages.config import Endpoint, Pools
 from headrace.messages.mcp import Mcp
 from headrace.messages.sandbox import SandboxPolicy

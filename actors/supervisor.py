@@ -12,7 +12,7 @@ from headrace.actors import answers, intake, sending, timers
 from headrace.actors.abandon import abandon
 from headrace.actors.runs import MAX_RUNS, Cached, Runs
 from headrace.actors.site import Site
-from headrace.bus.driver import Delivery, NotYet
+from headrace.bus.queues import Delivery, NotYet
 from headrace.errors import DamagedError, PrunedError
 from headrace.locks import KeyedLock
 from headrace.messages.entries import Call, Closed, Entry

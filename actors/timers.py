@@ -4,7 +4,7 @@ import time
 
 from headrace import subjects
 from headrace.actors.site import Site
-from headrace.bus.driver import Delivery, NotYet
+from headrace.bus.queues import Delivery, NotYet
 from headrace.messages.entries import Faulted, Wake, Woke
 
 _WINDOW = 256

@@ -1,5 +1,6 @@
 import os
 import re
+from collections import Counter
 
 import pytest
 
@@ -72,3 +73,9 @@ def make_server(tmp_path):
 @pytest.fixture
 def server(make_server):
     return make_server()
+
+
+def pytest_collection_modifyitems(items):
+    """The files with the fewest tests have the longest ones, which must not be left for the end."""
+    counts = Counter(item.path for item in items)
+    items.sort(key=lambda item: counts[item.path])

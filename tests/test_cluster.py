@@ -11,7 +11,8 @@ import pytest
 
 from headrace import BlockingClient
 from headrace.bus.connection import connect
-from headrace.bus.jetstream import Bus, RefusedError
+from headrace.bus.jetstream import Bus
+from headrace.bus.requests import RefusedError
 from headrace.messages.entries import Unknown
 from headrace.store.deployment import open_bus
 from headrace.store.provisioning import provision

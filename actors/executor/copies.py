@@ -21,7 +21,7 @@ from msgspec import structs
 from headrace.actors.executor import restore_notes
 from headrace.actors.executor.folders import Folders
 from headrace.bus.grants import ForbiddenError
-from headrace.bus.jetstream import RefusedError
+from headrace.bus.requests import RefusedError
 from headrace.errors import DamagedError, SetupError
 from headrace.locks import KeyedLock
 from headrace.messages.base import Data, encode

@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from headrace import ids, subjects
 from headrace.actors.executor.roster import Roster
 from headrace.actors.site import Site
-from headrace.bus.driver import Delivery
+from headrace.bus.queues import Delivery
 from headrace.messages.base import encode
 from headrace.messages.presence import Offer, Presence, Verdict
 

@@ -21,7 +21,7 @@ from headrace.actors.executor.folders import Folders
 from headrace.actors.executor.peers import Peers
 from headrace.actors.executor.roster import heirs
 from headrace.actors.site import Site
-from headrace.bus.driver import Delivery, NotYet
+from headrace.bus.queues import Delivery, NotYet
 from headrace.errors import DamagedError
 from headrace.messages.entries import CallHook, CallTool, Entry, Locate
 from headrace.messages.presence import Presence

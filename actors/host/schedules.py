@@ -10,7 +10,7 @@ from headrace.actors.host.visit import AuthorError, Threads, call_author, descri
 from headrace.actors.site import Site
 from headrace.agent.loaded import LoadedAgent
 from headrace.agent.schedules import Occasion
-from headrace.bus.driver import Delivery, Queue
+from headrace.bus.queues import Delivery, Queue
 from headrace.errors import UsageError
 from headrace.messages.base import FORMAT, encode
 from headrace.messages.schedules import MAX_DISPATCHES, MAX_PREPARED_BYTES, PREPARE_SECS, Dispatch, Prepare, Prepared

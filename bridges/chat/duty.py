@@ -7,7 +7,7 @@ from headrace.bridges.chat.hearing import background
 from headrace.bridges.chat.lines import insist
 from headrace.bridges.chat.records import Memo, Records, memo_key
 from headrace.bridges.hosting import Host
-from headrace.bus.driver import Delivery, NotYet, Queue
+from headrace.bus.queues import Delivery, NotYet, Queue
 from headrace.messages.base import FORMAT
 
 

@@ -13,8 +13,8 @@ from headrace.bridges.chat.lines import Cursor, Lines
 from headrace.bridges.chat.platform import Event
 from headrace.bridges.chat.records import Memo, Received, decoded, moved_key, spoken_key, thread_key
 from headrace.bridges.chat.scene import Scene
-from headrace.bus.driver import Queue
 from headrace.bus.jetstream import Stored
+from headrace.bus.queues import Queue
 from headrace.errors import DamagedError, HeadraceError, UsageError
 from headrace.messages.base import FORMAT
 

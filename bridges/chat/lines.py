@@ -16,8 +16,8 @@ from msgspec import structs
 
 from headrace.bridges.chat.failures import RateLimitedError, TemporaryError, described
 from headrace.bridges.chat.records import Records, decoded
-from headrace.bus.driver import Delivery, NotYet, Queue
 from headrace.bus.jetstream import Stored
+from headrace.bus.queues import Delivery, NotYet, Queue
 from headrace.errors import HeadraceError, NewerFormatError, UnavailableError
 from headrace.messages.base import FORMAT, Data
 

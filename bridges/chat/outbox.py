@@ -27,8 +27,8 @@ from headrace.bridges.chat.records import (
 )
 from headrace.bridges.chat.scene import Scene, matches
 from headrace.bridges.chat.wording import Part
-from headrace.bus.driver import Queue
 from headrace.bus.jetstream import Stored
+from headrace.bus.queues import Queue
 from headrace.errors import DamagedError
 from headrace.messages.base import FORMAT
 from headrace.messages.posts import Post, Undelivered

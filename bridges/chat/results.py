@@ -10,8 +10,8 @@ from headrace import ids
 from headrace.bridges.chat.lines import insist
 from headrace.bridges.chat.records import Memo, Records, Reply, memo_key
 from headrace.bus import reader
-from headrace.bus.driver import Delivery, Queue
 from headrace.bus.jetstream import Stored
+from headrace.bus.queues import Delivery, Queue
 from headrace.client import Client
 from headrace.errors import UsageError
 from headrace.messages.base import FORMAT, encode

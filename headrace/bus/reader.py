@@ -8,7 +8,8 @@ from secrets import token_hex
 import msgspec
 from nats.aio.msg import Msg
 
-from headrace.bus.jetstream import REQUEST_TIMEOUT_SECS, Bus, Stored, delivered, status
+from headrace.bus.jetstream import Bus, Stored, delivered
+from headrace.bus.requests import REQUEST_TIMEOUT_SECS, status
 
 _SINGLE_GETS = 8
 """A get costs about a tenth of a consumer, so a reader that is nearly up to date uses gets."""

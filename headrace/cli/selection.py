@@ -9,8 +9,9 @@ from typing import get_args
 import msgspec
 
 from headrace.actors import intake
-from headrace.bus.driver import Delivery
-from headrace.bus.jetstream import RefusedError, Stored
+from headrace.bus.jetstream import Stored
+from headrace.bus.queues import Delivery
+from headrace.bus.requests import RefusedError
 from headrace.cli import output
 from headrace.cli.batches import is_taken_in, load_batch
 from headrace.cli.progress import for_each

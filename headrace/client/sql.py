@@ -6,7 +6,7 @@ from datetime import date
 
 from nats.aio.msg import Msg
 
-from headrace.bus.jetstream import status
+from headrace.bus.requests import status
 from headrace.errors import SetupError, UnavailableError, UsageError
 from headrace.messages.base import encode
 from headrace.messages.sql import HEARTBEAT_SECS, PART_HEADER, Query, Rows, Scalar, read_answer, read_query

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from headrace import subjects
-from headrace.bus.jetstream import RefusedError
+from headrace.bus.requests import RefusedError
 from headrace.client.actors import roll_call
 from headrace.messages.presence import Presence
 from headrace.run.fold import apply

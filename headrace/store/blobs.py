@@ -17,7 +17,8 @@ from typing import Annotated
 import msgspec
 
 from headrace import ids, subjects
-from headrace.bus.jetstream import STREAM_NOT_FOUND, Bus, RefusedError, Stored
+from headrace.bus.jetstream import STREAM_NOT_FOUND, Bus, Stored
+from headrace.bus.requests import RefusedError
 from headrace.errors import DamagedError
 from headrace.store import streams
 from headrace.subjects import Subjects

@@ -7,9 +7,10 @@ from time import monotonic
 from msgspec import Struct, structs
 
 from headrace import subjects
-from headrace.bus.driver import Consumer, declare
 from headrace.bus.grants import ForbiddenError
-from headrace.bus.jetstream import RETRY_SECS, Bus, RefusedError
+from headrace.bus.jetstream import Bus
+from headrace.bus.queues import Consumer, declare
+from headrace.bus.requests import RETRY_SECS, RefusedError
 from headrace.bus.roles import executor_queues
 from headrace.errors import SetupError
 from headrace.store import streams

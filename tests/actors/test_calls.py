@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import signal
 
 import pytest
 
@@ -30,7 +31,7 @@ def exists(path):
 
 @pytest.mark.parametrize("role", ["host", "supervisor", "model"])
 async def test_losing_every_ack_repeats_nothing(server, model, agent, tmp_path, monkeypatch, role):
-    monkeypatch.setattr("headrace.bus.jetstream.REQUEST_TIMEOUT_SECS", 0.3)
+    monkeypatch.setattr("headrace.bus.requests.REQUEST_TIMEOUT_SECS", 0.3)
     model.script = [call("note", path=str(tmp_path / "notes")), "Done."]
     others = [kind for kind in ("supervisor", "model", "host") if kind != role]
     lost = []
@@ -152,7 +153,21 @@ async def test_a_server_that_answers_from_the_past_loses_no_call(server, model, 
     assert (lines(notes), len(model.requests), len(refused)) == (["x", "x"], 3, 7)
 
 
-async def test_an_outage_longer_than_the_lease_takes_no_call_from_a_live_worker(server, model, agent, tmp_path):
+async def restart(server):
+    server.kill()
+    await asyncio.sleep(2.5)  # The outage itself.
+    server.start()
+
+
+async def election(server):
+    """The connections stay, and nothing answers on them."""
+    server.process.send_signal(signal.SIGSTOP)
+    await asyncio.sleep(3.4)  # The outage itself.
+    server.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("outage", [restart, election])
+async def test_an_outage_longer_than_the_lease_takes_no_call_from_a_live_worker(server, model, agent, tmp_path, outage):
     notes, go = tmp_path / "notes", tmp_path / "go"
     model.script = [call("note", path=str(notes), until=str(go)), "Done."]
 
@@ -162,9 +177,7 @@ async def test_an_outage_longer_than_the_lease_takes_no_call_from_a_live_worker(
     async with hosted(server.url, model, agent) as client, hosted(server.url, model, agent):
         tickets = [await client.submit("Go.") for _ in range(10)]
         await eventually(all_running)
-        server.kill()
-        await asyncio.sleep(2.5)  # The outage itself.
-        server.start()
+        await outage(server)
         model.script = lambda request: "Done."
         await client.run("This ends only once orders flow again.", 30)
         go.touch()

@@ -58,7 +58,7 @@ async def test_a_server_that_is_full_is_explained_and_waited_for(make_server, tm
 
 
 async def test_a_partition_is_not_taken_for_a_full_disk(server, monkeypatch):
-    monkeypatch.setattr(jetstream, "REQUEST_TIMEOUT_SECS", 0.1)
+    monkeypatch.setattr("headrace.bus.requests.REQUEST_TIMEOUT_SECS", 0.1)
     pinging = {"ping_interval": 0.01, "max_outstanding_pings": 10_000}
     async with relay_to(server.port) as relay, await nats.connect(relay.url, **pinging) as connection:
         bus = jetstream.Bus(connection, patience_secs=0.2)

@@ -111,7 +111,7 @@ async def test_tls_with_an_authority_and_a_client_certificate(make_server, serve
 
 @pytest.mark.parametrize("also_denied", [[], ["$SYS.>"]], ids=["known beforehand", "learnt from the refusal"])
 async def test_permissions_written_by_hand_give_an_error_too(make_server, monkeypatch, also_denied):
-    monkeypatch.setattr("headrace.bus.jetstream.REQUEST_TIMEOUT_SECS", 0.5)
+    monkeypatch.setattr("headrace.bus.requests.REQUEST_TIMEOUT_SECS", 0.5)
     user = {"user": "me", "password": "p", "permissions": {"publish": {"deny": ["headrace.tasks", *also_denied]}}}
     async with Client.connect(make_server(authorization={"users": [user]}).url.replace("//", "//me:p@")) as client:
         with pytest.raises(ForbiddenError, match=r"does not let these credentials use headrace\.tasks"):

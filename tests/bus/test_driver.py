@@ -6,7 +6,9 @@ import pytest
 
 from headrace import Client
 from headrace.actors import Options, serve
-from headrace.bus.driver import MAX_ATTEMPTS, Driver, Queue
+from headrace.bus.driver import Driver
+from headrace.bus.feed import MAX_ATTEMPTS
+from headrace.bus.queues import Queue
 from headrace.errors import UnavailableError
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually

@@ -10,7 +10,7 @@ from headrace import Client, PrunedError, ids, subjects
 from headrace.actors.runs import Runs
 from headrace.actors.supervisor import Supervisor
 from headrace.bus import reader
-from headrace.bus.driver import Delivery
+from headrace.bus.queues import Delivery
 from headrace.errors import DamagedError, UsageError
 from headrace.messages.entries import CallTool, Woke
 from headrace.messages.wire import File

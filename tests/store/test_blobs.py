@@ -19,7 +19,7 @@ async def stored_bytes(client):
 
 
 async def test_an_object_is_whole_and_stored_once_though_every_ack_is_lost(server, monkeypatch):
-    monkeypatch.setattr("headrace.bus.jetstream.REQUEST_TIMEOUT_SECS", 0.3)
+    monkeypatch.setattr("headrace.bus.requests.REQUEST_TIMEOUT_SECS", 0.3)
     lost = []
     async with relay_to(server.port) as relay, Client.connect(relay.url) as client:
         relay.to_client = lambda data: ACK.sub(lambda ack: lost.append(ack) or b"", data)

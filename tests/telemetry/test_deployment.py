@@ -24,7 +24,7 @@ from tests.support.waiting import wait_for
 SECRET = "confidential"
 TOKEN = "t" * 40
 CHAT, TURN = "chat scripted", "invoke_agent desk"
-IMPATIENT = tuned("headrace.bus.driver", DEAF_SECS=3)
+IMPATIENT = tuned("headrace.bus.feed", DEAF_SECS=3)
 FILES = {
     "instructions.md": f"Help, {SECRET}ly.",
     "agents/clerk/instructions.md": "File it.",

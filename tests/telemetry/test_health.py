@@ -12,8 +12,8 @@ from headrace.actors.recorder.file import RecordsFile
 from headrace.actors.recorder.ingest import Ingest
 from headrace.actors.scheduler.releases import Releases
 from headrace.agent.folder import load_agent
-from headrace.bus import driver
-from headrace.bus.driver import Driver, Queue
+from headrace.bus.driver import Driver
+from headrace.bus.queues import Queue
 from headrace.errors import SetupError
 from headrace.store import room
 from tests.support.waiting import eventually
@@ -53,7 +53,7 @@ async def holding_one(server):
 async def test_a_full_queue_is_healthy_until_its_handler_is_stuck(server, monkeypatch):
     async with holding_one(server) as (driving, _, _, release):
         assert not driving.troubles()
-        monkeypatch.setattr(driver, "STUCK_SECS", 0)
+        monkeypatch.setattr("headrace.bus.feed.STUCK_SECS", 0)
         assert "at one message" in driving.troubles()["test"]
         release.set()
         await until(lambda: not driving.troubles())
