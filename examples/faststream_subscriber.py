@@ -1,5 +1,6 @@
 """Take every result with FastStream, and nothing of Headrace: NATS_URL=... python faststream_subscriber.py
 
+It needs `pip install 'faststream[nats]'`.
 The consumer is durable, so results that come while this is down are printed when it is back. A result can come
 twice, with the same `result_id`.
 """
