@@ -120,8 +120,9 @@ def _show(comparison: Comparison, folder: Path) -> None:
     if verification is None:
         output.line(f"Run {run} has no evidence: none of its turns has ended with checks.", "red")
         return
+    output.line("On the files that the run delivered:")
     for line, colour in evidence_lines(verification):
-        output.line(line, colour)
+        output.line(line, colour if comparison.holds else "dim")
     differences = [f"{kind} {path}" for kind in ("changed", "added", "missing") for path in getattr(comparison, kind)]
     for line in differences[:_MAX_SHOWN]:
         output.line(f"  {line}")

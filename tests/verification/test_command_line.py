@@ -70,7 +70,7 @@ def test_a_runs_evidence_names_the_tests_that_an_earlier_turn_changed(cli, model
     run = cli.json("run", "Go.", "--model", "openai/scripted", "--workspace", work, *agent)["run_id"]
     assert cli.json("run", "--resume", run, "Check.", *agent)["verification"]["tests_changed"] == []
     said = cli("verify", "--run", run, "--workspace", work, *agent).stdout
-    assert said.startswith("verification: fresh, but the tests or") and "tests/test_app.py" in said
+    assert "\nverification: fresh, but the tests or" in said and "tests/test_app.py" in said
 
 
 def test_another_path_at_the_end_of_the_turn_makes_a_pass_stale(cli, model, make_agent, tmp_path):

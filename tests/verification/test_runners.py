@@ -53,3 +53,9 @@ def test_an_edit_that_keeps_size_and_mtime_is_not_hidden_by_the_runners_cache(be
     aged = "touch -d 2020-01-01 calc.py"
     result = bench.turn(TEST, f"ls __pycache__/calc* && echo 'N = 2' > calc.py && {aged}", TEST, setup=PYTHON + aged)
     assert verdict(result) == ("failed", "exit_status")
+
+
+def test_an_edit_within_the_second_of_the_one_before_is_not_hidden_by_bytecode(bench):
+    same_second = "touch -d 2099-01-01 calc.py"
+    result = bench.turn(TEST, f"echo 'N = 2' > calc.py && {same_second}", TEST, setup=PYTHON + same_second)
+    assert verdict(result) == ("failed", "exit_status")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from headrace.actors.executor.checks import readings, spelling
+from headrace.actors.executor.checks import bytecode, readings, spelling
 from headrace.actors.executor.checks.bindings import Bindings, Capture
 from headrace.actors.executor.checks.detection import lanes_of
 from headrace.actors.executor.checks.scripts import UnboundError, output_of
@@ -31,7 +31,7 @@ from headrace.store import manifests
 from headrace.store.blobs import Blobs
 
 _MAX_BACKGROUND = 1024
-_TOUCH = 'while IFS= read -r -d "" path; do touch -c "./$path"; done; true'
+_EACH = 'while IFS= read -r -d "" path; do {} "./$path"; done; true'
 _EXCLUDES = ".git/info/exclude"
 _REPEATED = (
     "This check was not run (repeated_deterministic_failure): it has failed twice in the same way, and its files, "
@@ -113,10 +113,15 @@ class Checker:
     async def _prepare(self, checking: Checking, place: Place) -> Capture:
         """Cargo, make and Python go by mtimes, and would test what they built from the content before."""
         capture = await self._bindings.capture(place.spec, checking, place.quietly)
-        if not capture.sight.backdated:
+        sight = capture.sight
+        compiled = await asyncio.to_thread(bytecode.outdated, place.spec.workspace, sight.stamps)
+        # Bytecode that is tracked is an input, and stays.
+        compiled = [path for path in compiled if path not in sight.git.tracked]
+        if not (sight.backdated or compiled):
             return capture
-        paths = b"".join(path + b"\0" for path in capture.sight.backdated)
-        await output_of(place.quietly, "The files' times", _TOUCH, stdin=paths, sealed=True)
+        for command, paths in (("touch -c", sight.backdated), ("rm -f", compiled)):
+            if listed := b"".join(path + b"\0" for path in paths):
+                await output_of(place.quietly, "The files' times", _EACH.format(command), stdin=listed, sealed=True)
         return await self._bindings.capture(place.spec, checking, place.quietly)
 
     async def _execute(
