@@ -82,7 +82,9 @@ class Follower:
         return True
 
     async def _is_last(self) -> bool:
-        return await self._client.deployment.journal.tail(self._run.id, subjects.result_lane("*")) == int(self._cursor)
+        """Whether no result follows. The run's fate shares their lanes, and `[retention]` writes it after a result."""
+        later = self._client.deployment.journal.read(self._run.id, int(self._cursor), subjects.result_lane("*"))
+        return not [entry async for entry in later if isinstance(entry.body, Reported)]
 
     def _show(self, event: Event) -> None:
         match event.body:

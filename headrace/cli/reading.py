@@ -10,6 +10,7 @@ from headrace.cli.waiting import Waiter, stall_note
 from headrace.client import Client
 from headrace.client.activity import NOW, START
 from headrace.messages.entries import Reported
+from headrace.messages.retention import Release
 from headrace.store.runs import load
 
 _TEXT_CHARS = 60
@@ -74,6 +75,7 @@ async def tail(target: Target, run: str | None, cursor: str | None, follow: bool
 async def _rest(client: Client, run_id: str) -> int | None:
     """If the run has nothing to do, or waits for a person, the sequence of its last result."""
     run, entries = await load(client.deployment, run_id)
-    if not run.at_rest or run.owed:
+    # A release comes after the last result, and nothing would make `tail` look again.
+    if not run.at_rest or any(not isinstance(owed.body, Release) for owed in run.owed.values()):
         return None
     return max((entry.seq for entry in entries if isinstance(entry.body, Reported)), default=None)

@@ -119,6 +119,13 @@ async def test_confined_keys_learn_of_releases_and_prunes_and_only_a_pruner_prun
                 await submitter.wait(moved.task_id, 30)
 
 
+def test_run_and_tail_end_although_a_release_follows_the_result(cli, model, make_agent, tmp_path):
+    model.script = commands
+    where = ("--data", tmp_path / "data", "--agent", make_agent({"headrace.toml": AT_ONCE}))
+    result = cli.json("run", "touch a", "--model", "openai/scripted", *where)
+    assert (result["state"], "Done." in cli("tail", result["run_id"], *where).stdout) == ("completed", True)
+
+
 def test_the_command_needs_a_flag_and_never_touches_a_folder_worked_on_in_place(cli, model, make_agent, tmp_path):
     model.script, data, folder = commands, tmp_path / "data", tmp_path / "project"
     folder.mkdir()
