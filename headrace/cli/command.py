@@ -113,7 +113,8 @@ def _status(start: Callable[[], Coroutine[Any, Any, int | None]]) -> int:
     except BrokenPipeError:
         return 0
     except OSError as error:
-        output.error(f"{error.filename or 'The output'} cannot be used: {error.strerror or error}.")
+        name = os.fsdecode(error.filename) if isinstance(error.filename, bytes) else error.filename
+        output.error(f"{name or 'The output'} cannot be used: {error.strerror or error}.")
         return 1
 
 

@@ -43,11 +43,24 @@ def undo(data: Path, run: str, folder: str, *, skip: bool = False, force: bool =
             return Undone(made, is_done=False)
         aside = _set_aside(keep, folder, replaced_by_undo(data, run), made.steps)
         keep.close(run, edits.keys() - made.conflicts.keys())
-        keep.add(run, made.steps.items(), shown=False)
+        steps = _openings(keep, folder, made.steps) | made.steps
+        keep.add(run, steps.items(), shown=False)
     with keeping(data) as keep:
-        _carry_out(keep, folder, made.steps)
-        keep.close(run, made.steps)
+        _carry_out(keep, folder, steps)
+        keep.close(run, steps.keys() - made.conflicts.keys())
     return Undone(made, True, aside)
+
+
+def _openings(keep: Keep, folder: str, steps: dict[bytes, Edit]) -> dict[bytes, Edit]:
+    """For each read-only folder that a step writes in, a step that leaves it open meanwhile and then as it was."""
+    above = sorted({path.rpartition(b"/")[0] for path in steps} - {b""} - steps.keys())
+    with Parents(folder) as parents:
+        states = {path: look(keep, parents, path, None) for path in above}
+    return {
+        path: Edit(state, Directory(state.mode | OPEN_TO_OWNER))
+        for path, state in states.items()
+        if isinstance(state, Directory) and state.mode & OPEN_TO_OWNER != OPEN_TO_OWNER
+    }
 
 
 def _set_aside(keep: Keep, folder: str, below: Path, steps: dict[bytes, Edit]) -> Path | None:

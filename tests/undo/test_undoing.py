@@ -5,6 +5,7 @@ import random
 import sqlite3
 import stat
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -86,6 +87,16 @@ def test_every_kind_of_change_is_taken_back_wherever_the_undo_is_interrupted(tmp
         finally:
             assert folder.state() == before, after
     assert after > 20
+
+
+def test_a_read_only_folder_is_opened_for_the_undo_and_closed_again(folder):
+    folder.user("chmod 555 src/deep")
+    before = folder.state()
+    folder.call("chmod u+w src/deep; echo n >src/deep/new; echo changed >src/deep/b; chmod u-w src/deep")
+    bound_by_modes = [] if os.getuid() else ["setpriv", "--bounding-set=-dac_override"]
+    code = "import pathlib, sys; from headrace.undo.undoing import undo; undo(pathlib.Path(sys.argv[1]), *sys.argv[2:])"
+    subprocess.run([*bound_by_modes, sys.executable, "-c", code, folder.data, "run", folder.path], check=True)
+    assert folder.state() == before
 
 
 @pytest.mark.parametrize(
