@@ -11,7 +11,7 @@ from headrace.cli.target import Target
 from headrace.client.stalls import Lookout
 from headrace.client.tasks import new_task
 from headrace.errors import UsageError
-from headrace.messages.entries import CancelRequested
+from headrace.messages.entries import CancelRequested, Reported
 from headrace.messages.wire import Task
 from headrace.run.state import Run
 
@@ -30,9 +30,14 @@ async def cancel(target: Target, selection: Selection, queued: bool) -> None:
             meant *= selection.has_state(run.state)
             for task_id in meant:
                 await client.deployment.journal.push(run_id, subjects.CONTROL_LANE, CancelRequested(task_id))
-            await settler.settle(run_id)
-            results = [await client.result(task_id) for task_id in meant]
-            return [result.task_id for result in results if result and result.state == "cancelled"]
+            # A key that may not write orders leaves the results owed, and children to be told, until a supervisor does.
+            run = await settler.settle(run_id)
+            ending = [task for task in _unfinished(run, queued) if task in meant]
+            owed = (each.body for each in run.owed.values())
+            unwritten = {body.result.task_id: body.result for body in owed if isinstance(body, Reported)}
+            results = [unwritten.get(task_id) or await client.result(task_id) for task_id in meant]
+            ended = [result.task_id for result in results if result and result.state == "cancelled"]
+            return [task for task in meant if task in ended or task in ending]
 
         stopped = dict(zip(chosen, await for_each(list(chosen), stop, Progress("Checked", len(chosen))), strict=True))
     for run_id, task_ids in stopped.items():
