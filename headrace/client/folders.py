@@ -106,4 +106,4 @@ def _entries(folder: Path, prefix: str, ignored: set[str], own: Path) -> Iterato
 
 
 def _is_data(folder: Path) -> bool:
-    return (folder / "nats/server.lock").exists() or (folder / "executor/home").is_symlink()
+    return any(os.path.lexists(folder / mark) for mark in ("nats/server.lock", "executor/home"))
