@@ -13,7 +13,7 @@ from tests.support.chat.github import GitHubDouble
 from tests.support.chat.slack import SlackDouble
 from tests.support.chat.telegram import TelegramDouble
 from tests.support.chat.world import CODE, LONG, PROSE, start_deployment
-from tests.support.waiting import bodies, lines, wait_for
+from tests.support.waiting import bodies, content_of, lines, wait_for
 
 DOUBLES = [SlackDouble, TelegramDouble, DiscordDouble, GitHubDouble]
 
@@ -101,7 +101,7 @@ def test_talk_that_is_not_for_the_agent_is_not_even_stored(world, chat):
     needs(chat.hears_chatter)
     chat.say(channel := chat.channel(), "echo idle-gossip", mention=False)
     world.settle(chat.say(channel, "/help"))
-    assert not any(b"idle-gossip" in path.read_bytes() for path in world.folder.glob("store-*/**/*.blk"))
+    assert not any(b"idle-gossip" in content_of(path) for path in world.folder.glob("store-*/**/*.blk"))
 
 
 @once
@@ -212,7 +212,7 @@ def test_a_long_answer_arrives_whole_through_a_429_and_a_500_and_no_secret_is_ke
     assert_whole(world, chat.say(channel, "long"))
     assert "will try again" in world.bridge.err.read_text()
     for path in (*world.folder.glob("*.err"), *world.folder.glob("*.out"), *world.folder.glob("store-*/**/*.blk")):
-        assert not [secret for secret in chat.secrets if secret.encode() in path.read_bytes()]
+        assert not [secret for secret in chat.secrets if secret.encode() in content_of(path)]
 
 
 def test_a_reply_that_is_refused_shows_in_its_run_and_the_next_goes_out(world, chat):

@@ -8,7 +8,7 @@ import pytest
 from tests.support.chat.double import Thread
 from tests.support.chat.github import GitHubDouble
 from tests.support.chat.world import start_world
-from tests.support.waiting import wait_for
+from tests.support.waiting import content_of, wait_for
 
 LINES = "".join(f"line {number}\n" for number in range(9))
 FILES = {"app.txt": LINES, "old.txt": "old\n", ".gitignore": "out/\n", ".github/workflows/ci.yml": "on: push\n"}
@@ -135,7 +135,7 @@ def test_the_runs_git_folder_workflows_and_secrets_go_nowhere_and_the_token_is_i
     assert not trap.exists()
     assert "GITHUB_" not in said
     for path in (*world.folder.glob("*.err"), *world.folder.glob("store-*/**/*.blk")):
-        assert not [secret for secret in world.double.secrets if secret.encode() in path.read_bytes()]
+        assert not [secret for secret in world.double.secrets if secret.encode() in content_of(path)]
 
 
 def test_what_the_run_never_had_stays_in_the_commit_and_the_text_says_so(world):

@@ -20,7 +20,7 @@ from headrace.testing import call
 from tests.support.cluster import Cluster
 from tests.support.hosting import TOOLS
 from tests.support.keys import Keyed, KeyedServer, include_accounts
-from tests.support.waiting import lines
+from tests.support.waiting import content_of, lines
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plain_nats.py"
 MODEL = ("--model", "openai/scripted")
@@ -106,7 +106,7 @@ def test_a_stack_works_with_each_process_on_its_own_key_and_stores_no_secret(cli
     kept = [file for file in tmp_path.rglob("*") if file.is_file() and file.suffix != ".nk"]
     assert any(file.suffix == ".blk" for file in kept) and any("duckdb" in file.name for file in kept)
     for file in kept:
-        content = file.read_bytes()
+        content = content_of(file)
         assert not any(secret.encode() in content for secret in secrets), file
 
 

@@ -33,6 +33,14 @@ def lines(path):
     return path.read_text().splitlines() if path.exists() else []
 
 
+def content_of(path):
+    """For a file of a live process, which may have removed it since it was listed."""
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+
+
 def bodies(client, run_id, kind):
     """The run's stored entries of one type."""
     return [entry.body for entry in client.show(run_id).entries if isinstance(entry.body, kind)]

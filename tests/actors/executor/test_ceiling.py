@@ -7,6 +7,7 @@ from headrace.agent.folder import load_agent
 from headrace.errors import SetupError
 from headrace.messages.sandbox import Credential, SandboxPolicy
 from headrace.testing import call
+from tests.support.waiting import content_of
 
 KEY = Credential("a.test", "Bearer ${KEY}")
 CEILING = SandboxPolicy(
@@ -116,7 +117,7 @@ def test_a_bare_executor_says_what_it_refused_and_takes_its_ceiling_from_the_glo
     assert cli.json("submit", "Work.", "--nats", server.url, "--wait")["state"] == "completed"
     assert model.requests[-1].texts("tool")[-1].startswith("17 ***\n[This run works without what its executor")
     stored = [file for file in tmp_path.glob("store-*/**/*") if file.is_file()]
-    assert stored and not any(b"only-for-commands" in file.read_bytes() for file in stored)
+    assert stored and not any(b"only-for-commands" in content_of(file) for file in stored)
 
 
 @pytest.mark.parametrize("listed", ["a.test", "*.test"])

@@ -9,6 +9,7 @@ import tomlkit
 from headrace.sandbox_agents.wire import Preview, Write
 from headrace.testing import call
 from tests.support.sandboxes import open_sandboxes
+from tests.support.waiting import content_of
 
 TOKEN, PROJECT = "tok-0123456789abcdef", "a-project-with-a-long-name"
 VALUES = {
@@ -54,5 +55,5 @@ def test_a_secret_reaches_no_stream_through_a_server_or_a_file(headrace_stack, m
     assert stack.model.requests[-1].texts("tool")[-1].startswith(f"clean\n{len(PROJECT) + 1}\n")
     told = stack.model.requests[-1].texts("user")[-1]
     assert "- 'in/rc': it holds a secret" in told and "- 'large': it holds a secret" in told
-    stored = b"".join(file.read_bytes() for file in stack.data.rglob("*.blk"))
+    stored = b"".join(content_of(file) for file in stack.data.rglob("*.blk"))
     assert b"Work." in stored and TOKEN.encode() not in stored

@@ -14,7 +14,7 @@ from headrace.errors import SetupError
 from headrace.messages.entries import CallTool
 from headrace.messages.web_search import WebSearch
 from headrace.testing import call
-from tests.support.waiting import wait_for
+from tests.support.waiting import content_of, wait_for
 
 KEY = "key-that-stays-here"
 QUERY = "café & tea?"
@@ -147,6 +147,6 @@ def test_a_search_starts_again_after_a_kill_and_its_key_is_stored_nowhere(servic
     resumed = cli("run", "--resume", *where)
     assert "Title 1" in model.requests[-1].texts("tool")[0]
     assert service.asked == 2
-    stored = b"".join(path.read_bytes() for path in data.rglob("*.blk"))
+    stored = b"".join(content_of(path) for path in data.rglob("*.blk"))
     assert b"Title 1" in stored
     assert KEY not in stored.decode("latin-1") + resumed.stdout + resumed.stderr + process.err.read_text()

@@ -79,6 +79,7 @@ def test_a_conversation_in_place_from_the_first_message_to_its_resumption(cli, m
     assert chat.stray_controls() == []
 
     again = Terminal(cli, "chat", "--resume", "--agent", folder).shows("> Anew.\nHeard 1.")
+    again.prompts().type("x").prompts("> x").type("\x7f")  # The history is loaded after the prompt is drawn.
     assert again.enter("\x1b[A\x1b[A").startswith("Heard 2.")
     assert model.requests[-1].texts("user") == ["Anew.", "Again."]
     assert again.type("/exit\r").status() == 0
