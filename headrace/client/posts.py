@@ -39,7 +39,7 @@ async def undelivered(deployment: Deployment, run_id: str) -> tuple[Undelivered,
     bus, names = deployment.bus, deployment.names
     subject = names.bridge("*", f"failed.{run_id}.*")
     found: list[Undelivered] = []
-    for stream in (await bus.api("STREAM.NAMES", {"subject": subject}))["streams"] or ():
+    for stream in await bus.stream_names(subject):
         if first := await bus.next(stream, subject, 0):
             async with aclosing(reader.read(bus, stream, subject, first.seq)) as later:
                 failures = [first, *[stored async for stored in later]]

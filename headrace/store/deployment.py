@@ -67,7 +67,7 @@ async def _complete(bus: Bus, names: Subjects) -> Subjects:
     index = await bus.stream_info(names.index_stream) or await bus.create_stream(streams.essential(names)[0])
     names = Subjects(names.root, int(index["config"]["metadata"]["headrace.shards"]))
     bus.replicas = index["config"]["num_replicas"]
-    existing = (await bus.api("STREAM.NAMES", {"subject": f"{names.root}.>"}))["streams"] or []
+    existing = await bus.stream_names(f"{names.root}.>")
     await asyncio.gather(
         *(bus.create_stream(config) for config in streams.essential(names) if config["name"] not in existing)
     )

@@ -88,7 +88,7 @@ async def _existing(bus: Bus, names: Subjects) -> list[str]:
     """By subject, since another root's names can start like this one's."""
     found: list[str] = []
     for subject in (f"{names.root}.>", "$O.*.M.>"):
-        found += (await bus.api("STREAM.NAMES", {"subject": subject}))["streams"] or []
+        found += await bus.stream_names(subject)
     ours = tuple(streams.bucket_stream(names.stream(space)) for space in (*_SHARED_BUCKETS, "FILES_"))
     return [name for name in found if not name.startswith("OBJ_") or name.startswith(ours)]
 
