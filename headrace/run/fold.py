@@ -38,17 +38,15 @@ def apply(run: Run, entry: Entry) -> Run:
         return run
     run.facts += 1
     run.seq = entry.seq
-    if isinstance(entry.body, Submitted | entries.Rejected):
-        run.arrivals.setdefault(entry.body.task_id, Arrival(entry.at, entry.trace))
     budgets.pass_time(run, entry.at)
-    _note(run, entry.lane, entry.body)
+    _note(run, entry, entry.body)
     _advance(run)
     retention.release_files(run)
     return run
 
 
-def _note(run: Run, lane: str, fact: Fact) -> None:
-    turn = run.turn
+def _note(run: Run, entry: Entry, fact: Fact) -> None:
+    turn, lane = run.turn, entry.lane
     match fact:
         case Started() | entries.Replied() | Returned() | entries.Suspended() | entries.Decided():
             _note_call(run, lane, fact)
@@ -57,11 +55,11 @@ def _note(run: Run, lane: str, fact: Fact) -> None:
         case Submitted() | entries.Rejected() if fact.task_id in run.task_ids:
             pass
         case Submitted():
-            run.task_ids.add(fact.task_id)
+            run.arrivals[fact.task_id] = Arrival(entry.at, entry.trace)
             run.start = run.start or fact.start
             _admit(run, fact)
         case entries.Rejected():
-            run.task_ids.add(fact.task_id)
+            run.arrivals[fact.task_id] = Arrival(entry.at, entry.trace)
             run.result = report(run, fact, Ending("failed", fact.reason, fact.error))
         case entries.Retired():
             run.ended_at = run.ended_at if run.retired else run.now

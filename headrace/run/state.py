@@ -1,7 +1,7 @@
 """What is known of a run after some of its journal."""
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, KeysView
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -226,7 +226,6 @@ class Run:
     queue: deque[Submitted] = field(default_factory=deque)
     arrivals: dict[str, Arrival] = field(default_factory=dict)
     """By task id, for every task that it has had."""
-    task_ids: set[str] = field(default_factory=set)
     principals: set[str | None] = field(default_factory=set)
     """Of the messages that it has accepted."""
     shared_at: int = 0
@@ -282,6 +281,10 @@ class Run:
         if self.turn:
             return "waiting" if self.turn.waiting else "running" if self.turn.begun else "pending"
         return "retired" if self.retired else self.result.state if self.result else "pending"
+
+    @property
+    def task_ids(self) -> KeysView[str]:
+        return self.arrivals.keys()
 
     @property
     def at_rest(self) -> bool:
